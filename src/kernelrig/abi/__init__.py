@@ -1,0 +1,1 @@
+"""What a compiled kernel expects, and how its arguments are laid out. No device needed."""
