@@ -1,0 +1,48 @@
+"""What a compiled GPU binary says about itself."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class ParamInfo:
+    """A parameter's bytes in the argument buffer. Only AMD objects record names and kinds."""
+
+    offset: int
+    size: int
+    name: str | None = None
+    kind: str | None = None
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """One kernel, named as the driver wants it. A figure that the binary lacks is None.
+
+    `hidden` are the parameters that AMD's runtime fills in itself. `registers` is per thread
+    (vector registers on AMD), `shared_nbytes` is the static shared memory of a block, and
+    `spill_nbytes` is a thread's private memory: spilled registers, with any local arrays and call
+    stack. `max_threads` is the largest block that the kernel was compiled for.
+    """
+
+    name: str
+    arch: str
+    params: tuple[ParamInfo, ...]
+    hidden: tuple[ParamInfo, ...]
+    registers: int | None
+    shared_nbytes: int | None
+    spill_nbytes: int | None
+    max_threads: int | None
+
+
+@dataclass(frozen=True, repr=False)
+class CodeObject:
+    """A cubin or an AMD code object. `symbols` are its `__constant__` and `__device__` data."""
+
+    backend: Literal["cuda", "hip"]
+    arch: str
+    code: bytes
+    kernels: tuple[KernelInfo, ...]
+    symbols: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"<CodeObject for {self.arch}: {len(self.kernels)} kernels, {len(self.code)} bytes>"
