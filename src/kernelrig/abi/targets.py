@@ -1,0 +1,64 @@
+"""Which compiled architectures run on which devices."""
+
+import re
+from typing import Literal
+
+from kernelrig.errors import ArgumentError
+
+_CUDA = re.compile(r"sm_(?P<major>[0-9]{1,2})(?P<minor>[0-9])(?P<suffix>[af]?)")
+_AMD = re.compile(
+    r"(?P<processor>gfx[0-9]{1,2}(?:[0-9][0-9a-f]|(?:-[0-9])?-generic))"
+    r"(?P<features>(?::[a-z]+[+-])*)"
+)
+_GENERIC_MEMBERS = {
+    "gfx9-generic": "gfx90[02469c]",
+    "gfx9-4-generic": "gfx9(4[012]|50)",
+    "gfx10-1-generic": "gfx101[0-3]",
+    "gfx10-3-generic": "gfx103[0-6]",
+    "gfx11-generic": "gfx11[05][0-3]",
+    "gfx12-generic": "gfx120[01]",
+}
+
+
+def backend_of(arch: str) -> Literal["cuda", "hip"]:
+    """The back end that compiles for `arch`. This checks its form, not that the GPU exists."""
+    if _CUDA.fullmatch(arch):
+        return "cuda"
+    if _AMD.fullmatch(arch):
+        return "hip"
+    raise ArgumentError(
+        f"expected an architecture such as 'sm_90a', 'gfx942' or 'gfx90a:xnack-', got {arch!r}"
+    )
+
+
+def runs_on(code_arch: str, device_arch: str) -> bool:
+    """Whether a binary compiled for `code_arch` can be loaded on a device of `device_arch`.
+
+    A cubin, family-specific or plain, runs on later minor versions too; one for `sm_90a` does
+    not. An AMD device must report each feature that the code fixes. Other names must be equal.
+    """
+    if (code := _CUDA.fullmatch(code_arch)) and (device := _CUDA.fullmatch(device_arch)):
+        if code["major"] != device["major"]:
+            return False
+        if code["suffix"] == "a":
+            return code["minor"] == device["minor"]
+        return code["minor"] <= device["minor"]
+    if (code := _AMD.fullmatch(code_arch)) and (device := _AMD.fullmatch(device_arch)):
+        processor = code["processor"]
+        members = f"{processor}|{_GENERIC_MEMBERS.get(processor, processor)}"
+        is_member = re.fullmatch(members, device["processor"]) is not None
+        return is_member and _features(code) <= _features(device)
+    return code_arch == device_arch
+
+
+def specificity(arch: str) -> tuple[int, int]:
+    """A sort key: of the binaries that run on a device, the greatest fits it most closely."""
+    if cuda := _CUDA.fullmatch(arch):
+        return int(cuda["major"] + cuda["minor"]), ("", "f", "a").index(cuda["suffix"])
+    if amd := _AMD.fullmatch(arch):
+        return int(not amd["processor"].endswith("-generic")), len(_features(amd))
+    return 0, 0
+
+
+def _features(target: re.Match[str]) -> set[str]:
+    return set(target["features"].split(":")[1:])
