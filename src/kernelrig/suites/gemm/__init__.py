@@ -1,0 +1,1 @@
+"""Matrix multiplication: the ops, their kernels, and the readers of GEMM logs."""
