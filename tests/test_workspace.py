@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelrig.errors import ArgumentError
+from kernelrig.memory.device import device
 from kernelrig.workspace import MAX_DEPTH, array, part, sequence, union
 
 
@@ -163,3 +164,16 @@ def test_all_is_aligned_and_only_unions_overlap(tree):
     for earlier, later in live_together:
         if earlier in ends and later in ends:
             assert ends[earlier] <= offsets[later]
+
+
+def test_carving_device_memory():
+    dev = device()
+    layout = sequence(part("flag", 1), array("b", "float64", (2, 3), align=256))
+    buffer = layout.allocate(dev)
+    values = np.arange(6.0).reshape(2, 3)
+    layout.carve(buffer)["b"].copy_from(values)
+    assert buffer.numpy()[256:].tobytes() == values.tobytes()
+    with pytest.raises(ArgumentError, match="aligned to 256 bytes, got one aligned to 128"):
+        part("a", 8).carve(buffer[128:])
+    with pytest.raises(ArgumentError, match="at most 4096"):
+        part("a", 8, align=8192).carve(buffer)

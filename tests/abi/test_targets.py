@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 
 from kernelrig.abi.targets import backend_of, runs_on, specificity
@@ -37,7 +39,7 @@ def test_runs_on(code, fitting, unfit):
     ],
 )
 def test_the_closest_binary_sorts_last(ascending):
-    assert sorted(ascending[::-1], key=specificity) == ascending
+    assert all(specificity(a) < specificity(b) for a, b in pairwise(ascending))
 
 
 def test_backend_of():

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelrig.errors import ArgumentError
+from kernelrig.memory.device import device
 from kernelrig.memory.rotation import plan_rotation
 
 PROBLEMS = [[300, 100], [50, 200]]
@@ -115,3 +116,12 @@ def test_copies_are_aligned_apart_and_enough(problems, nbytes, mode, align, max_
                 assert addresses.setdefault((copy, buffer), start) == start
         for (_, end), (start, _) in itertools.pairwise([*spans, (rotation.size, None)]):
             assert end <= start
+
+
+def test_views_of_device_memory():
+    rotation = plan_rotation(PROBLEMS, 2000)
+    memory = rotation.allocate(device())
+    for copy, (_, second) in enumerate(memory.views(1)):
+        second.copy_from(np.full(200, copy, np.uint8))
+    data = memory.data.numpy()
+    assert [set(data[at : at + 200]) for _, at in rotation.offsets(1)] == [{0}, {1}, {2}, {3}]
