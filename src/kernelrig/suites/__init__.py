@@ -1,5 +1,35 @@
-"""Built-in ops, written with the public API alone."""
+"""Built-in ops, written with the public API alone. Each is imported when it is asked for."""
 
-from kernelrig.suites.gemm.workload import read_workload
+from __future__ import annotations
 
-__all__ = ["read_workload"]
+import importlib
+from typing import TYPE_CHECKING
+
+from kernelrig.errors import FormatError, unknown
+from kernelrig.suites.gemm.workload import Workload, read_workload
+
+if TYPE_CHECKING:
+    import kernelrig as kr
+
+__all__ = ["BUILTINS", "builtin", "problems_of", "read_workload"]
+
+_PACKAGES = {"gemm": "gemm", "batched_gemm": "gemm", "sort": "sort"}
+BUILTINS = tuple(_PACKAGES)
+
+
+def builtin(name: str) -> kr.Op:
+    """One of the ops in `BUILTINS`."""
+    if name not in _PACKAGES:
+        raise unknown("built-in op", name, BUILTINS)
+    op: kr.Op = getattr(importlib.import_module(f"{__name__}.{_PACKAGES[name]}.op"), name)
+    return op
+
+
+def problems_of(workload: Workload) -> list[kr.Problem]:
+    """Each of `workload.problems`, in order, as a problem of `gemm` or `batched_gemm`."""
+    from kernelrig.suites.gemm.problems import problem_of
+
+    if not workload.problems and workload.skipped:
+        first = workload.skipped[0]
+        raise FormatError(f"the workload has no supported GEMM; line {first.line}: {first.reason}")
+    return [problem_of(call) for call in workload.problems]

@@ -1,0 +1,113 @@
+// The portable GEMM, for CUDA, HIP and OpenCL: any size, any strides.
+//
+// A block computes TILE_M x TILE_N of d and each thread MICRO x MICRO of that, in registers.
+// While one TILE_K-deep slice of a and b is multiplied out of shared memory, the next is on its
+// way from global memory.
+#include "element.h"
+
+#define THREADS_N (TILE_N / MICRO)
+#define THREADS_M (TILE_M / MICRO)
+#define THREADS (THREADS_M * THREADS_N)
+#define LOADS(width) ((width) * TILE_K / THREADS)  // per thread and slice
+#define PITCH(width) ((width) + 4)                 // spreads a column of a slice over the banks
+
+// One thread's share of copying slices. x runs along the rows of a, or the columns of b.
+typedef struct {
+    const GLOBAL Element* next;
+    i64 load_step, slice_step;  // in elements
+    int x, k, dx, dk;           // load i is element (x + i * dx, k + i * dk) of the slice
+    int x_room;                 // from x to the edge of the matrix
+} Reader;
+
+// Neighbouring threads take neighbouring addresses, whichever way the matrix lies.
+FUNCTION Reader reader(const GLOBAL Element* corner, i64 x_stride, i64 k_stride, i64 x_left,
+                       int width) {
+    bool along_k = k_stride == 1;
+    Reader r;
+    r.x = along_k ? THREAD_ID / TILE_K : THREAD_ID % width;
+    r.k = along_k ? THREAD_ID % TILE_K : THREAD_ID / width;
+    r.dx = along_k ? THREADS / TILE_K : 0;
+    r.dk = along_k ? 0 : THREADS / width;
+    r.x_room = at_most(x_left, width) - r.x;
+    r.next = corner + r.x * x_stride + r.k * k_stride;
+    r.load_step = r.dx * x_stride + r.dk * k_stride;
+    r.slice_step = TILE_K * k_stride;
+    return r;
+}
+
+// From global memory to registers, with zeros beyond the edges.
+FUNCTION void fetch(Reader* r, float* staged, i64 k_left, int width) {
+    int k_room = at_most(k_left, TILE_K) - r->k;
+    const GLOBAL Element* p = r->next;
+#pragma unroll
+    for (int i = 0; i < LOADS(width); i++, p += r->load_step)
+        staged[i] = i * r->dx < r->x_room && i * r->dk < k_room ? load(p) : 0.0f;
+    r->next += r->slice_step;
+}
+
+// From registers to shared memory, as slice[k][x].
+FUNCTION void deposit(const Reader* r, const float* staged, LOCAL float* slice, int width) {
+#pragma unroll
+    for (int i = 0; i < LOADS(width); i++)
+        slice[(r->k + i * r->dk) * PITCH(width) + r->x + i * r->dx] = staged[i];
+}
+
+// Where a thread's i-th row or column lies in the tile: the threads take runs of four in turn.
+FUNCTION int place(int thread, int threads, int i) { return (i / 4 * threads + thread) * 4 + i % 4; }
+
+FUNCTION void gather(float* values, const LOCAL float* line, int thread, int threads) {
+#pragma unroll
+    for (int i = 0; i < MICRO; i += 4) {
+        float4 run = *(const LOCAL float4*)(line + place(thread, threads, i));
+        values[i] = run.x, values[i + 1] = run.y, values[i + 2] = run.z, values[i + 3] = run.w;
+    }
+}
+
+KERNEL(THREADS) tiled(const MATRIX(a), const MATRIX(b), const MATRIX(c), MATRIX(d),
+                      i64 m, i64 n, i64 k, float alpha, float beta) {
+    // Two of each, used in turn, so that one barrier per slice is enough.
+    SHARED float a_slices[2][TILE_K * PITCH(TILE_M)];
+    SHARED float b_slices[2][TILE_K * PITCH(TILE_N)];
+
+    u32 tiles_m = cdiv(m, TILE_M), tiles_n = cdiv(n, TILE_N);
+    i64 batch = BLOCK_ID / tiles_n / tiles_m;
+    i64 top = (i64)(BLOCK_ID / tiles_n % tiles_m) * TILE_M;
+    i64 left = (i64)(BLOCK_ID % tiles_n) * TILE_N;
+    int thread_m = THREAD_ID / THREADS_N, thread_n = THREAD_ID % THREADS_N;
+
+    Reader a_reader = reader(AT(a, batch, top, 0), a_row, a_col, m - top, TILE_M);
+    Reader b_reader = reader(AT(b, batch, 0, left), b_col, b_row, n - left, TILE_N);
+    float a_staged[LOADS(TILE_M)], b_staged[LOADS(TILE_N)];
+    fetch(&a_reader, a_staged, k, TILE_M);
+    fetch(&b_reader, b_staged, k, TILE_N);
+
+    float sums[MICRO][MICRO] = {{0}};
+    int turn = 0;
+    for (i64 k_left = k; k_left > 0; k_left -= TILE_K, turn ^= 1) {
+        deposit(&a_reader, a_staged, a_slices[turn], TILE_M);
+        deposit(&b_reader, b_staged, b_slices[turn], TILE_N);
+        sync_block();
+        fetch(&a_reader, a_staged, k_left - TILE_K, TILE_M);
+        fetch(&b_reader, b_staged, k_left - TILE_K, TILE_N);
+#pragma unroll
+        for (int step = 0; step < TILE_K; step++) {
+            float a_values[MICRO], b_values[MICRO];
+            gather(a_values, a_slices[turn] + step * PITCH(TILE_M), thread_m, THREADS_M);
+            gather(b_values, b_slices[turn] + step * PITCH(TILE_N), thread_n, THREADS_N);
+#pragma unroll
+            for (int i = 0; i < MICRO; i++)
+#pragma unroll
+                for (int j = 0; j < MICRO; j++) sums[i][j] += a_values[i] * b_values[j];
+        }
+    }
+
+#pragma unroll
+    for (int i = 0; i < MICRO; i++)
+#pragma unroll
+        for (int j = 0; j < MICRO; j++) {
+            i64 row = top + place(thread_m, THREADS_M, i);
+            i64 col = left + place(thread_n, THREADS_N, j);
+            if (row < m && col < n)
+                finish(AT(d, batch, row, col), alpha * sums[i][j], beta, AT(c, batch, row, col));
+        }
+}

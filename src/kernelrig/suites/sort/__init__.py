@@ -1,0 +1,1 @@
+"""A radix sort of 32-bit keys."""
