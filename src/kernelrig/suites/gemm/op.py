@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import kernelrig as kr
-from kernelrig.suites.gemm import cpu, tiled
+from kernelrig.suites.gemm import cpu, hopper, skinny, tiled
 
 _ITEMSIZES = {"float32": 4, "float16": 2, "bfloat16": 2}
 
@@ -26,7 +26,7 @@ def _define(name: str, *batch: str) -> kr.Op:
             "beta": kr.Scalar("float32", default=0.0),
         },
     )
-    for family in (tiled, cpu):
+    for family in (tiled, cpu, skinny, hopper):
         family.add_plans(op)
 
     op.reference(on="numpy")(_expected_by_numpy)
