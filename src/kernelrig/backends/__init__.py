@@ -1,0 +1,55 @@
+"""The back ends, behind one protocol.
+
+Each is a module with `describe() -> list[DeviceInfo]` and `connect(info) -> Backend`.
+"""
+
+import functools
+import importlib
+
+from kernelrig.backends.protocol import Backend, DeviceInfo
+from kernelrig.errors import ArgumentError, DeviceError, unknown
+
+NAMES = ("cuda", "hip", "opencl")  # in order of preference
+
+
+@functools.cache
+def _survey(backend: str) -> tuple[tuple[DeviceInfo, ...], str]:
+    """A back end's devices, and the reason if it has none."""
+    try:
+        return tuple(importlib.import_module(f"{__name__}.{backend}").describe()), "no device"
+    except DeviceError as error:
+        return (), str(error)
+
+
+def present(backend: str | None = None) -> list[DeviceInfo]:
+    """The usable devices, best first."""
+    return [info for name in ([backend] if backend else NAMES) for info in _survey(name)[0]]
+
+
+def find(spec: str | None = None) -> DeviceInfo:
+    """The device that `spec` names ("cuda:0", "opencl"), or else the best one."""
+    if spec is None:
+        for name in NAMES:
+            if found := _survey(name)[0]:
+                return found[0]
+        reasons = "".join(f"\n  {name}: {_survey(name)[1]}" for name in NAMES)
+        raise DeviceError(
+            f"no usable device.{reasons}\nWithout a GPU: pip install 'kernelrig[cpu]' on Linux "
+            "x86-64; elsewhere pip install 'kernelrig[opencl]' and apt install pocl-opencl-icd."
+        )
+    name, _, index = spec.strip().lower().partition(":")
+    if name not in NAMES:
+        raise unknown("back end", name, NAMES)
+    if index and not index.isdecimal():
+        raise ArgumentError(f"a device is written like '{name}:0', got {spec!r}")
+    found, reason = _survey(name)
+    if not found:
+        raise DeviceError(f"{spec} is not available: {reason}")
+    if int(index or 0) >= len(found):
+        raise DeviceError(f"there is no {spec}; there are: {', '.join(d.id for d in found)}")
+    return found[int(index or 0)]
+
+
+def connect(info: DeviceInfo) -> Backend:
+    backend: Backend = importlib.import_module(f"{__name__}.{info.backend}").connect(info)
+    return backend

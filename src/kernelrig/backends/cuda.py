@@ -1,0 +1,202 @@
+"""NVIDIA GPUs, on the primary context, which torch, CuPy and JAX also use."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kernelrig import _extras
+from kernelrig.backends import cupti, nvml
+from kernelrig.backends.gpu import GpuBackend, address_of
+from kernelrig.backends.protocol import (
+    Activity,
+    Allocation,
+    DeviceInfo,
+    EntryPoints,
+    TensorMapLayout,
+)
+from kernelrig.errors import ArgumentError, DeviceError
+
+_DLPACK_CUDA = 2
+_TENSOR_MAP_NBYTES = 128
+_TENSOR_MAP_TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "FLOAT32"}
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise DeviceError("no NVIDIA driver (libcuda.so.1)") from None
+
+
+@functools.cache
+def _driver() -> Any:
+    _library()
+    return _extras.require("cuda.bindings.driver", "cuda", DeviceError)
+
+
+def _explain(status: int) -> str:
+    driver = _driver()
+    result = driver.CUresult(status)
+    return f"{result.name}: {(driver.cuGetErrorString(result)[1] or b'').decode()}"
+
+
+def _ask(name: str, *args: object) -> Any:
+    """Call a driver function that needs no context."""
+    status, *results = getattr(_driver(), f"cu{name}")(*args)
+    if status:
+        raise DeviceError(f"cu{name} failed: {_explain(status)}")
+    return results[0] if results else None
+
+
+def _text(padded: bytes) -> str:
+    return padded.partition(b"\0")[0].decode()
+
+
+def describe() -> list[DeviceInfo]:
+    _ask("Init", 0)
+    return [_describe(index) for index in range(_ask("DeviceGetCount"))]
+
+
+def _describe(index: int) -> DeviceInfo:
+    device = _ask("DeviceGet", index)
+
+    def attribute(name: str) -> int:
+        key = getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_ask("DeviceGetAttribute", key, device))
+
+    block_x, block_y, block_z = (attribute(f"MAX_BLOCK_DIM_{axis}") for axis in "XYZ")
+    grid_x, grid_y, grid_z = (attribute(f"MAX_GRID_DIM_{axis}") for axis in "XYZ")
+    version = _ask("DriverGetVersion")
+    return DeviceInfo(
+        backend="cuda",
+        index=index,
+        name=_text(_ask("DeviceGetName", 256, device)),
+        kind="gpu",
+        arch=f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}",
+        driver=f"CUDA {version // 1000}.{version % 1000 // 10} {nvml.kernel_driver()}".strip(),
+        uid=_text(_ask("DeviceGetPCIBusId", 32, device)),
+        compute_units=attribute("MULTIPROCESSOR_COUNT"),
+        warp_size=attribute("WARP_SIZE"),
+        memory_nbytes=int(_ask("DeviceTotalMem", device)),
+        cache_nbytes=attribute("L2_CACHE_SIZE"),
+        base_alignment=1,
+        max_threads=attribute("MAX_THREADS_PER_BLOCK"),
+        max_block=(block_x, block_y, block_z),
+        max_grid=(grid_x, grid_y, grid_z),
+        max_shared_nbytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        max_cluster=8 if attribute("CLUSTER_LAUNCH") else 1,  # the largest that is portable
+    )
+
+
+class CudaBackend(GpuBackend):
+    def __init__(self, info: DeviceInfo) -> None:
+        self.info = info
+        self.dlpack_device = (_DLPACK_CUDA, info.index)
+        self._driver = _driver()
+        self._relaxed_capture = self._driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        self._context = int(_ask("DevicePrimaryCtxRetain", _ask("DeviceGet", info.index)))
+        entry = functools.partial(address_of, _library())
+        self.entry_points = EntryPoints(
+            launch=entry("cuLaunchKernel"),
+            launch_ex=entry("cuLaunchKernelEx"),
+            extra_end=0,
+            fill=(entry("cuMemsetD8Async"), entry("cuMemsetD16Async"), entry("cuMemsetD32Async")),
+            copy=entry("cuMemcpyDtoDAsync_v2"),
+            replace_address=entry("cuTensorMapReplaceAddress"),
+            get_context=entry("cuCtxGetCurrent"),
+            set_context=entry("cuCtxSetCurrent"),
+            context=self._context,
+            context_is_ordinal=False,
+            fail=self.fail,
+        )
+
+    def invoke(self, name: str, *args: object) -> tuple[Any, ...]:
+        driver = self._driver
+        previous = int(driver.cuCtxGetCurrent()[1] or 0)
+        if previous != self._context:
+            driver.cuCtxSetCurrent(self._context)
+        try:
+            return tuple(getattr(driver, f"cu{name}")(*args))
+        finally:
+            if previous not in (0, self._context):
+                driver.cuCtxSetCurrent(previous)
+
+    def explain(self, status: int) -> str:
+        return _explain(status)
+
+    def _function_attribute(self, name: str) -> object:
+        return getattr(self._driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+
+    def function_limits(self, handle: int) -> tuple[int, int]:
+        threads, shared = (
+            int(self.call("FuncGetAttribute", self._function_attribute(name), handle))
+            for name in ("MAX_THREADS_PER_BLOCK", "SHARED_SIZE_BYTES")
+        )
+        return threads, shared
+
+    def allow_shared(self, handle: int, nbytes: int) -> None:
+        attribute = self._function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+        self.call("FuncSetAttribute", handle, attribute, nbytes)
+
+    def allocate_fenced(self, nbytes: int) -> Allocation:
+        driver = self._driver
+        where = driver.CUmemAllocationProp()
+        where.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        access = driver.CUmemAccessDesc()
+        access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+        for location in (where.location, access.location):
+            location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+            location.id = self.info.index
+        smallest = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
+        page = int(self.call("MemGetAllocationGranularity", where, smallest))
+        size = -(-max(nbytes, 1) // page) * page
+        physical = self.call("MemCreate", size, where, 0)
+        try:  # the mapping holds the memory from here on
+            reserved = int(self.call("MemAddressReserve", size + 2 * page, 0, 0, 0))
+            reservation = Allocation(None, reserved, size + 2 * page)
+            self.release_with(reservation, "MemAddressFree", reserved, reservation.nbytes)
+            self.call("MemMap", reserved + page, size, 0, physical, 0)
+        finally:
+            self.call("MemRelease", physical)
+        mapping = Allocation(reservation, reserved + page, size)
+        self.release_with(mapping, "MemUnmap", mapping.address, size)
+        self.call("MemSetAccess", mapping.address, size, [access], 1)
+        return mapping
+
+    @functools.cached_property
+    def _placeholder(self) -> Allocation:
+        """What a tensor map points at until a launch gives it its address."""
+        return self.allocate(256)
+
+    def encode_tensor_map(self, layout: TensorMapLayout) -> bytes:
+        driver, itemsize = self._driver, layout.dtype.itemsize
+        element = _TENSOR_MAP_TYPES.get(layout.dtype.name, f"UINT{8 * itemsize}")
+        swizzle = f"{layout.swizzle}B" if layout.swizzle else "NONE"
+        status, encoded = self.invoke(
+            "TensorMapEncodeTiled",
+            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
+            len(layout.shape),
+            self._placeholder.address,
+            [driver.cuuint64_t(size) for size in layout.shape[::-1]],
+            [driver.cuuint64_t(stride * itemsize) for stride in layout.strides[-2::-1] or (16,)],
+            [driver.cuuint32_t(size) for size in layout.box[::-1]],
+            [driver.cuuint32_t(1)] * len(layout.shape),
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        if status:
+            raise ArgumentError(f"the driver refuses {layout}: {_explain(status)}")
+        return ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_NBYTES)
+
+    def disturbances(self) -> tuple[str, ...]:
+        return nvml.disturbances(self.info.uid)
+
+    def trace(self, work: Callable[[], object]) -> Sequence[Activity] | None:
+        return cupti.trace(work, self.synchronize)
+
+
+connect = CudaBackend

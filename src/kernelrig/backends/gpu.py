@@ -1,0 +1,197 @@
+"""All that CUDA and HIP have in common, which is nearly everything.
+
+Their Python bindings agree on shape: each function returns `(status, *results)`, takes integers for
+handles, and mostly has the same name after its prefix.
+"""
+
+import contextlib
+import ctypes
+import gc
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernelrig.abi.dtypes import HostArray
+from kernelrig.backends.protocol import (
+    Allocation,
+    DeviceInfo,
+    Dim3,
+    EntryPoints,
+    Span,
+    Stream,
+    UnjoinedStream,
+)
+from kernelrig.errors import DeviceError, DeviceMemoryError
+
+# These numbers are the same in both drivers.
+_OUT_OF_MEMORY = 2
+_NOT_READY = 600
+_CAPTURE_UNJOINED = 904
+_NON_BLOCKING = 1
+
+
+def address_of(library: ctypes.CDLL, name: str) -> int:
+    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+
+
+class GpuBackend(ABC):
+    info: DeviceInfo
+    dlpack_device: tuple[int, int] | None
+    entry_points: EntryPoints
+    _relaxed_capture: object
+
+    @abstractmethod
+    def invoke(self, name: str, *args: object) -> tuple[Any, ...]:
+        """Call the driver on this device. `name` is CUDA's, without its prefix."""
+
+    @abstractmethod
+    def explain(self, status: int) -> str: ...
+
+    @abstractmethod
+    def function_limits(self, handle: int) -> tuple[int, int]:
+        """The most threads that a block of this kernel may have, and its static shared bytes."""
+
+    @abstractmethod
+    def allow_shared(self, handle: int, nbytes: int) -> None: ...
+
+    def call(self, name: str, *args: object) -> Any:
+        """`invoke`, with a failure raised, and a lone result unwrapped."""
+        status, *results = self.invoke(name, *args)
+        if int(status):
+            self.fail(int(status), name)
+        return results[0] if len(results) == 1 else results
+
+    def fail(self, status: int, during: str = "launch") -> None:
+        kind = DeviceMemoryError if status == _OUT_OF_MEMORY else DeviceError
+        raise kind(f"{self.info.id}: {during} failed: {self.explain(status)}")
+
+    def release_with(self, owner: object, name: str, *args: object) -> None:
+        """Have the driver release something when `owner` goes. After a fault that fails, unseen."""
+        weakref.finalize(owner, self.invoke, name, *args).atexit = False
+
+    def allocate(self, nbytes: int) -> Allocation:
+        address = int(self.call("MemAlloc", nbytes))
+        allocation = Allocation(None, address, nbytes)
+        self.release_with(allocation, "MemFree", address)
+        return allocation
+
+    def allocate_host(self, nbytes: int) -> HostArray:
+        address = int(self.call("MemHostAlloc", nbytes, 0))
+        memory = (ctypes.c_uint8 * nbytes).from_address(address)
+        self.release_with(memory, "MemFreeHost", address)
+        return np.frombuffer(memoryview(memory), np.uint8)
+
+    def upload(self, target: Span, source: HostArray) -> None:
+        self.synchronize()
+        self.call("MemcpyHtoD", target.address, source.ctypes.data, target.nbytes)
+        self.synchronize()  # a copy from pageable memory may return before it lands
+
+    def download(self, target: HostArray, source: Span) -> None:
+        self.synchronize()
+        self.call("MemcpyDtoH", target.ctypes.data, source.address, source.nbytes)
+
+    def copy(self, target: Span, source: Span, stream: Stream) -> None:
+        self.call("MemcpyDtoDAsync", target.address, source.address, target.nbytes, stream)
+
+    def fill(self, target: Span, pattern: bytes, stream: Stream) -> None:
+        width = len(pattern)
+        value = int.from_bytes(pattern, "little")
+        self.call(f"MemsetD{8 * width}Async", target.address, value, target.nbytes // width, stream)
+
+    def load(self, code: bytes) -> "GpuCode":
+        return GpuCode(self, code)
+
+    def synchronize(self) -> None:
+        self.call("CtxSynchronize")
+
+    def create_stream(self) -> Stream:
+        return int(self.call("StreamCreate", _NON_BLOCKING))
+
+    def wait(self, stream: Stream) -> None:
+        self.call("StreamSynchronize", stream)
+
+    def create_event(self) -> "GpuEvent":
+        return GpuEvent(self)
+
+    def capture(self, stream: Stream, work: Callable[[], object]) -> "GpuGraph | None":
+        failure = None
+        with contextlib.ExitStack() as stack:
+            if gc.isenabled():  # a collection could free device memory, which ends a capture
+                gc.disable()
+                stack.callback(gc.enable)
+            self.call("StreamBeginCapture", stream, self._relaxed_capture)
+            try:
+                work()
+            except Exception as error:  # each framework has its own for a forbidden call
+                failure = error
+            finally:
+                status, graph = self.invoke("StreamEndCapture", stream)
+        if int(status) == _CAPTURE_UNJOINED:
+            raise UnjoinedStream
+        if int(status):
+            return None
+        try:
+            return None if failure else GpuGraph(self, graph)
+        finally:
+            self.call("GraphDestroy", graph)
+
+
+class GpuCode:
+    def __init__(self, backend: GpuBackend, code: bytes) -> None:
+        self.backend = backend
+        self._code = code  # a driver that loads lazily may read it later
+        self._handle = backend.call("ModuleLoadData", code)
+        backend.release_with(self, "ModuleUnload", self._handle)
+
+    def function(self, symbol: str) -> "GpuFunction":
+        handle = self.backend.call("ModuleGetFunction", self._handle, symbol.encode())
+        return GpuFunction(self, int(handle))
+
+    def variable(self, symbol: str) -> Allocation:
+        address, nbytes = self.backend.call("ModuleGetGlobal", self._handle, symbol.encode())
+        return Allocation(self, int(address), int(nbytes), movable=True)
+
+
+class GpuFunction:
+    required_block: Dim3 | None = None
+
+    def __init__(self, code: GpuCode, handle: int) -> None:
+        self._code = code
+        self.handle = handle
+        self.max_threads, self.static_shared_nbytes = code.backend.function_limits(handle)
+
+    def allow_shared(self, nbytes: int) -> None:
+        self._code.backend.allow_shared(self.handle, nbytes)
+
+
+class GpuEvent:
+    def __init__(self, backend: GpuBackend) -> None:
+        self._backend = backend
+        self._handle = backend.call("EventCreate", 0)
+        backend.release_with(self, "EventDestroy", self._handle)
+
+    def record(self, stream: Stream) -> None:
+        self._backend.call("EventRecord", self._handle, stream)
+
+    def hold(self, stream: Stream) -> None:
+        self._backend.call("StreamWaitEvent", stream, self._handle, 0)
+
+    def done(self) -> bool:
+        return int(self._backend.invoke("EventQuery", self._handle)[0]) != _NOT_READY
+
+    def us_since(self, earlier: "GpuEvent") -> float:
+        return 1e3 * float(self._backend.call("EventElapsedTime", earlier._handle, self._handle))
+
+
+class GpuGraph:
+    def __init__(self, backend: GpuBackend, graph: object) -> None:
+        self._backend = backend
+        self.nodes = int(backend.call("GraphGetNodes", graph)[-1])
+        self._handle = backend.call("GraphInstantiateWithFlags", graph, 0)
+        backend.release_with(self, "GraphExecDestroy", self._handle)
+
+    def launch(self, stream: Stream) -> None:
+        self._backend.call("GraphLaunch", self._handle, stream)

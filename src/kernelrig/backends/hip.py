@@ -1,0 +1,7 @@
+"""AMD GPUs."""
+
+from kernelrig.backends.protocol import DeviceInfo
+
+
+def describe() -> list[DeviceInfo]:
+    return []

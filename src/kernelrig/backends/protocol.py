@@ -1,0 +1,230 @@
+"""What a back end must do, and what it may do besides."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
+
+import msgspec
+
+from kernelrig.abi.dtypes import DType, HostArray
+
+Dim3: TypeAlias = tuple[int, int, int]
+Stream: TypeAlias = int  # the driver's handle; 0 is the default stream
+MAX_ALIGNMENT = 4096
+
+
+class DeviceInfo(msgspec.Struct, frozen=True):
+    """The facts of a device. Reading them creates no context."""
+
+    backend: str
+    index: int
+    name: str
+    kind: Literal["cpu", "gpu"]
+    arch: str  # the code that it runs: "sm_90", "gfx942:xnack-", or an OpenCL platform and device
+    driver: str
+    uid: str  # the same for every view of one piece of hardware
+    compute_units: int
+    warp_size: int
+    memory_nbytes: int
+    cache_nbytes: int
+    base_alignment: int  # of any pointer handed to a kernel
+    max_threads: int
+    max_block: Dim3
+    max_grid: Dim3
+    max_shared_nbytes: int
+    max_axis_threads: int = 2**63 - 1  # of grid times block, along one axis
+    max_cluster: int = 1
+
+    @property
+    def id(self) -> str:
+        return f"{self.backend}:{self.index}"
+
+    @property
+    def model(self) -> tuple[str, str, str, int, str]:
+        """Equal for devices whose times may be compared."""
+        return self.backend, self.name, self.arch, self.compute_units, self.driver
+
+
+@dataclass(eq=False)
+class Allocation:
+    """A root block of device memory, which lives as long as this object does."""
+
+    handle: Any  # the back end's own, or the foreign array that owns the memory
+    address: int  # 0 where the back end hides addresses
+    nbytes: int
+    movable: bool = False  # a module's variable, whose address changes if the module is rebuilt
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A range of device memory."""
+
+    root: Allocation
+    offset: int
+    nbytes: int
+
+    @property
+    def address(self) -> int:
+        return self.root.address + self.offset
+
+    @property
+    def alignment(self) -> int:
+        address = self.address | MAX_ALIGNMENT
+        return address & -address
+
+    def part(self, offset: int, nbytes: int) -> "Span":
+        return Span(self.root, self.offset + offset, nbytes)
+
+
+@dataclass(frozen=True, slots=True)
+class Geometry:
+    grid: Dim3
+    block: Dim3
+    shared_nbytes: int = 0
+    cluster: Dim3 | None = None
+
+
+@dataclass(frozen=True)
+class EntryPoints:
+    """Addresses of the C functions that the compiled launch path calls. 0 means there is none."""
+
+    launch: int
+    launch_ex: int
+    extra_end: int  # the value that ends the `extra` list of `launch`
+    fill: tuple[int, int, int]  # with 1-, 2- and 4-byte patterns
+    copy: int
+    replace_address: int  # in a tensor map
+    get_context: int
+    set_context: int
+    context: int
+    context_is_ordinal: bool  # an `int` device number, not a pointer
+    fail: Callable[[int], None]  # raises the error for a status
+
+
+class Function(Protocol):
+    """A loaded kernel."""
+
+    handle: int
+    max_threads: int
+    static_shared_nbytes: int
+    required_block: Dim3 | None
+
+    def allow_shared(self, nbytes: int) -> None:
+        """Let launches ask for `nbytes` of dynamic shared memory."""
+
+
+class Code(Protocol):
+    """A loaded binary. It stays loaded while it or any of its functions is referenced."""
+
+    def function(self, symbol: str) -> Function: ...
+    def variable(self, symbol: str) -> Allocation: ...
+
+
+class Backend(Protocol):
+    """An opened device. It is also either `Streams` or `Queue`."""
+
+    info: DeviceInfo
+    dlpack_device: tuple[int, int] | None  # None if frameworks cannot share its memory
+
+    def allocate(self, nbytes: int) -> Allocation: ...
+    def allocate_host(self, nbytes: int) -> HostArray:
+        """Bytes on the host, pinned if that speeds up transfers."""
+
+    def upload(self, target: Span, source: HostArray) -> None:
+        """Wait for the device, copy, and wait again."""
+
+    def download(self, target: HostArray, source: Span) -> None:
+        """Wait for the device, then copy."""
+
+    def copy(self, target: Span, source: Span, stream: Stream) -> None: ...
+    def fill(self, target: Span, pattern: bytes, stream: Stream) -> None:
+        """Repeat a pattern of 1, 2 or 4 bytes."""
+
+    def load(self, code: bytes) -> Code: ...
+    def synchronize(self) -> None: ...
+
+
+@runtime_checkable
+class Queue(Protocol):
+    """One in-order queue that takes arguments one by one, and times each command."""
+
+    def enqueue(
+        self, function: Function, values: Sequence[bytes | Span | int | None], geometry: Geometry
+    ) -> None:
+        """Launch. An `int` is a size of local memory, and None a null pointer."""
+
+    def profile(self, work: Callable[[], object]) -> float | None:
+        """The device's microseconds in the commands that `work` enqueues; None if it has none."""
+
+
+class Event(Protocol):
+    def record(self, stream: Stream) -> None: ...
+    def hold(self, stream: Stream) -> None:
+        """Make later work on `stream` wait for this event."""
+
+    def done(self) -> bool: ...
+    def us_since(self, earlier: Any) -> float: ...
+
+
+class Graph(Protocol):
+    nodes: int
+
+    def launch(self, stream: Stream) -> None: ...
+
+
+class UnjoinedStream(Exception):
+    """Captured work forked another stream and did not wait for it."""
+
+
+@runtime_checkable
+class Streams(Protocol):
+    """Streams, events and graphs, with launches made from C."""
+
+    entry_points: EntryPoints
+
+    def create_stream(self) -> Stream: ...
+    def wait(self, stream: Stream) -> None: ...
+    def create_event(self) -> Event: ...
+    def capture(self, stream: Stream, work: Callable[[], object]) -> Graph | None:
+        """What `work` puts on `stream`, or None if it cannot be captured."""
+
+
+@runtime_checkable
+class GuardPages(Protocol):
+    def allocate_fenced(self, nbytes: int) -> Allocation:
+        """At least `nbytes`, with unmapped addresses on both sides."""
+
+
+@dataclass(frozen=True)
+class TensorMapLayout:
+    """A tiled view for the tensor memory accelerator. Axes run from outermost to innermost."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle: int
+
+
+@runtime_checkable
+class TensorMaps(Protocol):
+    def encode_tensor_map(self, layout: TensorMapLayout) -> bytes:
+        """The descriptor, still without its address."""
+
+
+@runtime_checkable
+class Sensors(Protocol):
+    def disturbances(self) -> tuple[str, ...]:
+        """What would bend a measurement made now: throttling, other processes."""
+
+
+@dataclass(frozen=True)
+class Activity:
+    start_ns: int
+    end_ns: int
+
+
+@runtime_checkable
+class Tracer(Protocol):
+    def trace(self, work: Callable[[], object]) -> Sequence[Activity] | None:
+        """Each kernel, copy and fill that `work` runs, in order. None if tracing is unavailable."""
