@@ -1,0 +1,1 @@
+"""Devices, their arrays, and ways to reuse their memory."""

@@ -1,0 +1,277 @@
+"""Where arrays come from: kernelrig itself, torch, CuPy, JAX, or any other DLPack producer.
+
+A framework is never imported here. One that has handed over an array is loaded already.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from kernelrig.abi.dtypes import DType
+from kernelrig.backends.protocol import Allocation, Span, Stream, Streams
+from kernelrig.errors import ArgumentError
+from kernelrig.memory import dlpack
+from kernelrig.memory.array import DeviceArray
+from kernelrig.memory.strides import Shape, extent
+
+if TYPE_CHECKING:
+    from kernelrig.memory.device import Device
+
+_DLPACK_HOST = (1, 3, 11)
+_DLPACK_BACKENDS = {2: "cuda", 13: "cuda", 10: "hip"}  # 13 is CUDA's managed memory
+_NO_ORDERING = -1
+
+
+class Framework:
+    """A DLPack producer with streams of its own, which orders ours after them when asked.
+
+    Its calls get their outputs as `DeviceArray`s.
+    """
+
+    readonly = False
+    shares_stream = False  # whether `stream` is the one that its own allocator follows
+
+    def current_stream(self, index: int) -> Stream:
+        """The stream that it would use now on the device with that index, if it `shares_stream`."""
+        raise NotImplementedError
+
+    def stream(self, device: Device) -> Stream:
+        if self.shares_stream:
+            return self.current_stream(device.info.index)
+        return device._stream()
+
+    def capsule(self, array: Any, device: Device) -> object:
+        default = 1 if device.info.backend == "cuda" else 0  # DLPack's names for it
+        return array.__dlpack__(stream=self.stream(device) or default)
+
+    def allocator(
+        self, device: Device, shape: Shape, dtype: DType, strides: Shape
+    ) -> Callable[[], Any]:
+        """A function that makes such an array, safe to use and drop on the current stream."""
+        nbytes = extent(shape, strides) * dtype.itemsize
+        return lambda: DeviceArray(device, device._borrow(nbytes), shape, dtype, strides)
+
+    def hand_over(self, output: Any) -> Any:
+        """What the caller gets for an output from `allocator`, once its work is enqueued."""
+        return output
+
+    def views(self, memory: DeviceArray) -> Callable[[int, DeviceArray], Any]:
+        """A function that gives an array laid out like another, at a byte offset in `memory`."""
+        return lambda offset, like: self.hand_over(
+            memory.window(offset, like.shape, like.dtype, like.strides)
+        )
+
+
+class _Torch(Framework):
+    shares_stream = True
+
+    def current_stream(self, index: int) -> Stream:
+        return int(sys.modules["torch"].cuda.current_stream(index).cuda_stream)
+
+    def capsule(self, array: Any, device: Device) -> object:
+        if array.is_conj() or array.is_neg():
+            raise ArgumentError("a lazily conjugated or negated view: use resolve_conj/resolve_neg")
+        return sys.modules["torch"].utils.dlpack.to_dlpack(array.detach())
+
+    def allocator(
+        self, device: Device, shape: Shape, dtype: DType, strides: Shape
+    ) -> Callable[[], Any]:
+        torch = sys.modules["torch"]
+        where = torch.device("cuda", device.info.index)
+        element = getattr(torch, dtype.name)
+        return functools.partial(torch.empty_strided, shape, strides, dtype=element, device=where)
+
+    def views(self, memory: DeviceArray) -> Callable[[int, DeviceArray], Any]:
+        torch = sys.modules["torch"]
+        whole = torch.from_dlpack(memory)
+
+        @functools.cache
+        def typed(dtype: DType) -> Any:
+            usable = memory.nbytes - memory.nbytes % dtype.itemsize
+            return whole[:usable].view(getattr(torch, dtype.name))
+
+        return lambda offset, like: typed(like.dtype).as_strided(
+            like.shape, like.strides, offset // like.dtype.itemsize
+        )
+
+
+class _CuPy(Framework):
+    shares_stream = True
+
+    def current_stream(self, index: int) -> Stream:
+        return int(sys.modules["cupy"].cuda.get_current_stream(index).ptr)
+
+    def capsule(self, array: Any, device: Device) -> object:
+        return array.__dlpack__(stream=_NO_ORDERING)
+
+    def allocator(
+        self, device: Device, shape: Shape, dtype: DType, strides: Shape
+    ) -> Callable[[], Any]:
+        cupy = sys.modules["cupy"]
+        nbytes = extent(shape, strides) * dtype.itemsize
+        steps = tuple(stride * dtype.itemsize for stride in strides)
+
+        def allocate() -> Any:
+            with cupy.cuda.Device(device.info.index):
+                return cupy.ndarray(shape, dtype, cupy.cuda.alloc(nbytes), steps)
+
+        return allocate
+
+    def views(self, memory: DeviceArray) -> Callable[[int, DeviceArray], Any]:
+        cupy = sys.modules["cupy"]
+        start = cupy.from_dlpack(memory).data
+        return lambda offset, like: cupy.ndarray(
+            like.shape, like.dtype, start + offset, [s * like.dtype.itemsize for s in like.strides]
+        )
+
+
+class _Jax(Framework):
+    readonly = True
+
+    def hand_over(self, output: Any) -> Any:
+        output.device._keep_from_reuse(output._span.root)  # JAX reads it on streams of its own
+        return sys.modules["jax"].dlpack.from_dlpack(output)
+
+
+OWN, TORCH = Framework(), _Torch()
+_BY_PACKAGE = {"torch": TORCH, "cupy": _CuPy(), "jax": _Jax(), "jaxlib": _Jax()}
+_OTHER = Framework()
+
+
+def framework_of(kind: type) -> Framework | None:
+    """The framework whose arrays have this type, or None if it is no array."""
+    if issubclass(kind, DeviceArray):
+        return OWN
+    if not hasattr(kind, "__dlpack__"):
+        return None
+    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    return next((_BY_PACKAGE[name] for name in packages if name in _BY_PACKAGE), _OTHER)
+
+
+def location(value: Any) -> str | None:
+    """The id of the device that holds `value`, "host" for a host array, or None for no array."""
+    if isinstance(value, DeviceArray):
+        return value.device.id
+    if framework_of(type(value)) is None:
+        return None
+    try:
+        kind, index = value.__dlpack_device__()
+    except (ValueError, RuntimeError, BufferError) as error:
+        raise ArgumentError(f"an array on no single device ({error})") from None
+    if kind in _DLPACK_HOST:
+        return "host"
+    return f"{_DLPACK_BACKENDS.get(kind, f'DLPack device type {int(kind)}')}:{index}"
+
+
+def adopt(value: Any, device: Device) -> DeviceArray:
+    """`value` as an array on `device`, without a copy.
+
+    Raises ArgumentError with a text that reads on from "got ".
+    """
+    where, framework = location(value), framework_of(type(value))
+    if framework is None:
+        raise ArgumentError(f"{type(value).__name__} {value!r:.40}")
+    if where == "host":
+        raise ArgumentError("an array in host memory: copy it to the device with dev.array(...)")
+    if where != device.id:
+        raise ArgumentError(f"an array on {where}, not on {device.id}")
+    if isinstance(value, DeviceArray):
+        return value
+    try:
+        capsule = framework.capsule(value, device)
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise ArgumentError(f"an array that cannot be shared: {error}") from None
+    found = dlpack.read(capsule)
+    if math.prod(found.shape) and not found.address:
+        raise ArgumentError("an array that has no memory")
+    if math.prod(found.shape) > 1 and min(found.strides or (0,)) < 0:
+        raise ArgumentError(f"an array with negative strides {found.strides}")
+    return DeviceArray(
+        device,
+        Span(Allocation((value, capsule), found.address, 0), 0, 0),
+        found.shape,
+        found.dtype,
+        found.strides,
+        readonly=found.readonly or framework.readonly,
+        framework=framework,
+    )
+
+
+def leading(arrays: Sequence[DeviceArray]) -> Framework:
+    """The framework that gives a call its stream and memory: that of the first foreign array."""
+    return next((array._framework for array in arrays if array._framework), OWN)
+
+
+def shares_stream(value: object) -> bool:
+    """Whether `value` is an array of a framework that has a current stream."""
+    framework = framework_of(type(value))
+    return framework is not None and framework.shares_stream
+
+
+def order(arrays: Sequence[DeviceArray], stream: Stream) -> None:
+    """Have `stream` wait for arrays that were only promised to be ready on our current stream."""
+    exposed = _exposed(arrays)
+    if exposed and (ours := exposed[0].device._stream()) != stream:
+        ready = cast(Streams, exposed[0].device._backend).create_event()
+        ready.record(ours)
+        ready.hold(stream)
+
+
+def _exposed(arrays: Sequence[DeviceArray]) -> list[DeviceArray]:
+    return [a for a in arrays if a._framework and not a._framework.shares_stream]
+
+
+def protect(arrays: Sequence[DeviceArray], stream: Stream) -> None:
+    """Keep arrays that their framework could free too early until `stream` has got this far."""
+    if exposed := _exposed(arrays):
+        held = exposed[0].device._in_use
+        with contextlib.suppress(IndexError):  # it is empty, or another thread emptied it
+            while (oldest := held.popleft())[0].done():
+                pass
+            held.appendleft(oldest)
+        finished = cast(Streams, exposed[0].device._backend).create_event()
+        finished.record(stream)
+        held.append((finished, exposed))
+
+
+def stream_handle(stream: Any, device: Device) -> Stream:
+    """The driver's handle for a stream of torch, CuPy or cuda.core, or for a plain integer."""
+    if hasattr(stream, "__cuda_stream__"):
+        stream = stream.__cuda_stream__()[1]
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if isinstance(handle, bool) or not isinstance(handle, int | np.integer) or handle < 0:
+        raise ArgumentError(f"stream= takes a framework's stream or its handle, got {stream!r:.60}")
+    if handle and device._backend.dlpack_device is None:
+        raise ArgumentError(f"{device.id} has one queue, and takes no stream=")
+    return int(handle)
+
+
+@contextlib.contextmanager
+def on_stream(device: Device, stream: Stream) -> Iterator[None]:
+    """Make `stream` current for kernelrig and for each framework that is loaded."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(setattr, device._local, "stream", device._stream())
+        device._local.stream = stream
+        index = device.info.index
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+            cuda = torch.cuda
+            theirs = cuda.ExternalStream(stream, index) if stream else cuda.default_stream(index)
+            stack.enter_context(cuda.stream(theirs))
+        if cupy := sys.modules.get("cupy"):
+            stack.enter_context(cupy.cuda.Device(index))
+            stack.enter_context(_cupy_stream(cupy, stream))
+        yield
+
+
+def _cupy_stream(cupy: Any, stream: Stream) -> Any:
+    if not hasattr(cupy.cuda.Stream, "from_external"):  # before CuPy 14
+        return cupy.cuda.ExternalStream(stream)
+    carrier = type("Stream", (), {"__cuda_stream__": lambda _: (0, stream)})
+    return cupy.cuda.Stream.from_external(carrier())
