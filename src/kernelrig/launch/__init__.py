@@ -1,0 +1,1 @@
+"""Kernels, called with checked arguments."""

@@ -1,0 +1,146 @@
+# Finding the steps for a call that has been seen before.
+
+cdef enum:
+    MAX_AXES = 8
+    KEY_WORDS_PER_ARRAY = 4 + 2 * MAX_AXES
+    ALIGNMENT_CAP = 256
+
+MAX_AXIS_COUNT = MAX_AXES
+KEYED_ALIGNMENT = ALIGNMENT_CAP
+
+
+cdef class Route:
+    """What to do for one key. Each allocator makes one array; `workspace` is one, or None."""
+
+    cdef Steps steps
+    cdef tuple allocators
+    cdef object workspace
+
+    def __init__(self, Steps steps not None, tuple allocators not None, workspace):
+        self.steps, self.allocators, self.workspace = steps, allocators, workspace
+
+
+cdef struct Call:
+    uint64_t slots[MAX_SLOTS]
+    uint64_t key[MAX_SLOTS * KEY_WORDS_PER_ARRAY]
+    Py_ssize_t key_words
+    PyObject* leader  # the Reader of the first foreign array; `readers` keeps it alive
+
+
+cdef inline bint note_array(Call* call, Py_ssize_t slot, object array) except -1:
+    cdef DLTensor tensor
+    cdef Reader reader = reader_of(array)
+    cdef uint64_t* words = call.key + call.key_words
+    cdef uint64_t low_bits
+    cdef int axis
+    holder = read_array(reader, array, &tensor)
+    if holder is None or tensor.ndim > MAX_AXES:
+        return False
+    call.slots[slot] = tensor.data
+    low_bits = tensor.data | ALIGNMENT_CAP
+    words[0] = <uintptr_t><PyObject*>reader
+    words[1] = <uint64_t>tensor.device_type << 32 | <uint32_t>tensor.device_id
+    words[2] = <uint64_t>tensor.dtype << 32 | <uint32_t>tensor.ndim
+    words[3] = low_bits & -low_bits if tensor.data else 0
+    for axis in range(tensor.ndim):
+        words[4 + 2 * axis] = tensor.shape[axis]
+        words[5 + 2 * axis] = -1 if tensor.strides == NULL else tensor.strides[axis]
+    call.key_words += 4 + 2 * tensor.ndim
+    if call.leader == NULL and not reader.own:
+        call.leader = <PyObject*>reader
+    return True
+
+
+cdef inline uint64_t address_of(object array) except? 0:
+    cdef DLTensor tensor
+    if read_array(reader_of(array), array, &tensor) is None:
+        raise TypeError(f"cannot read a new {type(array).__name__}")
+    return tensor.data
+
+
+cdef class Dispatcher:
+    """The compiled half of a callable op, which supplies `_call_checked` and fills `_routes`.
+
+    Slots hold the inputs, then the outputs, then the workspace.
+    """
+
+    cdef Number numbers[MAX_SLOTS]
+    cdef bint keyed[MAX_SLOTS]
+    cdef tuple names, defaults, returned
+    cdef Py_ssize_t outputs
+    cdef readonly dict _routes
+
+    def _prepare(self, inputs, outputs, returned):
+        """`inputs`: (name, number, keyed, default). `returned`: the inputs to return, if any."""
+        for index, (_, number, keyed, _) in enumerate(inputs):
+            self.numbers[index] = Number(number[0], number[1], number[2], number[3])
+            self.keyed[index] = keyed
+        self.names = tuple([entry[0] for entry in inputs])
+        self.defaults = tuple([entry[3] for entry in inputs])
+        self.outputs, self.returned, self._routes = outputs, returned, {}
+
+    cdef inline object input(self, Py_ssize_t index, tuple args, dict named):
+        if index < len(args):
+            return args[index]
+        return named.get(self.names[index], self.defaults[index])
+
+    cdef bint read(self, Call* call, tuple args, dict named, out, workspace) except -1:
+        cdef Py_ssize_t index, inputs = len(self.names), used = 0
+        if len(args) > inputs:
+            return False
+        call.key[0] = (out is not None) | (workspace is not None) << 1
+        call.key_words, call.leader = 1, NULL
+        for index in range(inputs):
+            if index >= len(args) and self.names[index] in named:
+                used += 1
+            value = self.input(index, args, named)
+            if self.numbers[index].conversion == POINTER:
+                if not note_array(call, index, value):
+                    return False
+                continue
+            call.slots[index] = 0
+            if not pack_number(&self.numbers[index], value, <char*>&call.slots[index]):
+                return False
+            if self.keyed[index]:
+                call.key[call.key_words] = call.slots[index]
+                call.key_words += 1
+        if out is not None:
+            if self.outputs == 1:
+                if not note_array(call, inputs, out):
+                    return False
+            elif type(out) is not tuple or len(<tuple>out) != self.outputs:
+                return False
+            else:
+                for index in range(self.outputs):
+                    if not note_array(call, inputs + index, (<tuple>out)[index]):
+                        return False
+        if workspace is not None and not note_array(call, inputs + self.outputs, workspace):
+            return False
+        return used == len(named)
+
+    def __call__(self, *args, out=None, workspace=None, stream=None, **named):
+        cdef Call call
+        cdef Route route
+        cdef Py_ssize_t index, inputs = len(self.names)
+        if not self.read(&call, args, named, out, workspace):
+            return self._call_checked(args, named, out, workspace, stream, None)
+        key = PyBytes_FromStringAndSize(<char*>call.key, 8 * call.key_words)
+        route = self._routes.get(key)
+        if route is None:
+            return self._call_checked(args, named, out, workspace, stream, key)
+        if stream is not None and (route.allocators or route.workspace is not None):
+            return self._call_checked(args, named, out, workspace, stream, None)
+        if route.allocators:
+            made = [allocator() for allocator in route.allocators]
+            for index in range(self.outputs):
+                call.slots[inputs + index] = address_of(made[index])
+            out = made[0] if self.outputs == 1 else tuple(made)
+        if route.workspace is not None:
+            workspace = route.workspace()
+            call.slots[inputs + self.outputs] = address_of(workspace)
+        leader = None if call.leader == NULL else <Reader>call.leader
+        route.steps.execute(call.slots, route.steps.driver.stream_for(leader, stream))
+        if self.outputs:
+            return out
+        changed = [self.input(index, args, named) for index in self.returned]
+        return changed[0] if len(changed) == 1 else tuple(changed)

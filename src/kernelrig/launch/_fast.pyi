@@ -1,0 +1,102 @@
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from kernelrig.backends.protocol import DeviceInfo, EntryPoints, Geometry, Stream
+
+MAX_PACKED_NBYTES: int
+MAX_SLOT_COUNT: int
+MAX_AXIS_COUNT: int
+KEYED_ALIGNMENT: int
+
+class Conversion(enum.IntEnum):
+    POINTER = 0
+    INTEGER = 1
+    FLOAT32 = 2
+    FLOAT64 = 3
+    OTHER = 4
+
+class PatchKind(enum.IntEnum):
+    VALUE = 0
+    TENSOR_MAP = 1
+
+_Number: TypeAlias = tuple[Conversion, int, int, int]
+_Source: TypeAlias = tuple[int, int]
+
+class Reader:
+    def __init__(
+        self,
+        *,
+        own: bool = False,
+        exchange: object = None,
+        stream_of: Callable[[int], Stream] | None = None,
+        is_negated: Callable[[Any], bool] | None = None,
+    ) -> None: ...
+
+def choose_readers_with(function: Callable[[type], Reader]) -> None: ...
+
+class Driver:
+    def __init__(
+        self,
+        points: EntryPoints,
+        dlpack_device: tuple[int, int] | None,
+        local: object,
+        stream_handle: Callable[[Any], Stream],
+    ) -> None: ...
+
+class Launcher:
+    _allowed_shared_nbytes: int
+    def _prepare(
+        self,
+        driver: Driver,
+        slots: Sequence[tuple[_Number, int, int, Sequence[int], int]],
+        nbytes: int,
+        info: DeviceInfo,
+    ) -> None: ...
+    def _aim(self, function: int, max_threads: int) -> None: ...
+    def __call__(
+        self,
+        *args: Any,
+        grid: int | Sequence[int],
+        block: int | Sequence[int],
+        shared: int = 0,
+        cluster: int | Sequence[int] | None = None,
+        stream: Any = None,
+    ) -> None: ...
+
+class Steps:
+    def __init__(self, driver: Driver, capacity: int) -> None: ...
+    def add_launch(
+        self,
+        kernel: Launcher,
+        packed: bytes,
+        patches: Sequence[tuple[PatchKind, int, int, _Source]],
+        geometry: Geometry,
+    ) -> None: ...
+    def add_fill(self, target: _Source, nbytes: int, pattern: bytes) -> None: ...
+    def add_copy(self, target: _Source, source: _Source, nbytes: int) -> None: ...
+    def run(self, values: list[int], stream: Stream) -> None: ...
+
+class Bound:
+    def __init__(self, steps: Steps, array: object, stream: object, held: object) -> None: ...
+    def __call__(self) -> None: ...
+
+class Route:
+    def __init__(
+        self,
+        steps: Steps,
+        allocators: tuple[Callable[[], Any], ...],
+        workspace: Callable[[], Any] | None,
+    ) -> None: ...
+
+class Dispatcher:
+    _routes: dict[bytes, Route]
+    def _prepare(
+        self,
+        inputs: Sequence[tuple[str, _Number, bool, object]],
+        outputs: int,
+        returned: tuple[int, ...],
+    ) -> None: ...
+    def __call__(
+        self, *args: Any, out: Any = None, workspace: Any = None, stream: Any = None, **named: Any
+    ) -> Any: ...

@@ -1,0 +1,37 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False
+"""The per-call path, compiled.
+
+This code only ever says yes. Whatever it does not recognise as plainly right, it hands to Python,
+which holds every rule in full and every message. The parts are one module so that calls between
+them are inlined.
+"""
+
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.exc cimport PyErr_Clear
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
+from libc.float cimport FLT_MAX
+from libc.math cimport fabs
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
+from libc.string cimport memcpy, memset
+
+cdef enum:
+    MAX_PACKED = 32768  # CUDA's limit on a kernel's parameters, rounded up
+
+MAX_PACKED_NBYTES = MAX_PACKED
+
+
+cdef void* allocate(size_t count, size_t size) except NULL:
+    cdef void* memory = PyMem_Calloc(count + 1, size)
+    if memory == NULL:
+        raise MemoryError
+    return memory
+
+
+include "_arrays.pxi"
+include "_driver.pxi"
+include "_kernel.pxi"
+include "_program.pxi"
+include "_dispatch.pxi"

@@ -1,0 +1,148 @@
+# A checked call of one kernel.
+
+cdef struct Slot:
+    Number number
+    int offset
+    uint64_t alignment_mask
+    uint32_t dtypes[4]  # that satisfy a pointer, ended by 0. With none, any does...
+    uint32_t element_bits  # ...provided that it has this size, unless this is 0
+
+
+cdef inline bint satisfies(const Slot* slot, const DLTensor* tensor) noexcept:
+    cdef int index
+    if tensor.data == 0 or tensor.data & slot.alignment_mask or not is_contiguous(tensor):
+        return False
+    if slot.dtypes[0] == 0:
+        return slot.element_bits in (0, (tensor.dtype >> 8 & 0xFF) * (tensor.dtype >> 16))
+    for index in range(4):
+        if slot.dtypes[index] == tensor.dtype:
+            return True
+    return False
+
+
+cdef inline bint read_dims(object value, const int64_t* most, uint32_t* dims) except -1:
+    """Read an `int`, or a tuple of up to three, each from 1 to `most`."""
+    cdef int overflow = 0
+    cdef int64_t size
+    cdef Py_ssize_t axis, count = len(<tuple>value) if type(value) is tuple else 1
+    if not 1 <= count <= 3:
+        return False
+    dims[1] = dims[2] = 1
+    for axis in range(count):
+        item = (<tuple>value)[axis] if type(value) is tuple else value
+        if type(item) is not int:
+            return False
+        size = PyLong_AsLongLongAndOverflow(item, &overflow)
+        if not 1 <= size <= most[axis]:
+            return False
+        dims[axis] = <uint32_t>size
+    return True
+
+
+cdef class Launcher:
+    """The compiled half of `Kernel`, which supplies `_launch_checked` and `_value_bytes`."""
+
+    cdef Driver driver
+    cdef void* function
+    cdef Slot* slots
+    cdef Py_ssize_t count
+    cdef size_t nbytes
+    cdef int64_t max_grid[3]
+    cdef int64_t max_block[3]
+    cdef int64_t max_cluster[3]
+    cdef uint64_t max_threads, max_axis_threads
+    cdef public int64_t _allowed_shared_nbytes
+
+    def __dealloc__(self):
+        PyMem_Free(self.slots)
+
+    def _prepare(self, Driver driver, slots, size_t nbytes, info):
+        cdef Py_ssize_t index
+        cdef Slot* slot
+        self.slots = <Slot*>allocate(len(slots), sizeof(Slot))
+        for index, (number, offset, alignment, dtypes, element_nbytes) in enumerate(slots):
+            slot = &self.slots[index]
+            slot.number = Number(number[0], number[1], number[2], number[3])
+            slot.offset, slot.alignment_mask = offset, alignment - 1
+            slot.dtypes = [*dtypes, 0, 0, 0, 0][:4]
+            slot.element_bits = 8 * element_nbytes
+        self.driver, self.count, self.nbytes = driver, len(slots), nbytes
+        self.max_grid, self.max_block = info.max_grid, info.max_block
+        for index in range(3):
+            self.max_cluster[index] = info.max_cluster if info.max_cluster > 1 else 0
+        self.max_axis_threads = info.max_axis_threads
+
+    def _aim(self, function, max_threads):
+        self.function, self.max_threads = pointer(function), max_threads
+
+    cdef inline bint read_geometry(self, grid, block, shared, cluster, Dims* dims) except -1:
+        cdef int axis, overflow = 0
+        cdef int64_t nbytes
+        if type(shared) is not int:
+            return False
+        nbytes = PyLong_AsLongLongAndOverflow(shared, &overflow)
+        if not (
+            0 <= nbytes <= self._allowed_shared_nbytes
+            and read_dims(grid, self.max_grid, dims.grid)
+            and read_dims(block, self.max_block, dims.block)
+            and <uint64_t>dims.block[0] * dims.block[1] * dims.block[2] <= self.max_threads
+        ):
+            return False
+        dims.shared, dims.cluster[0] = <uint32_t>nbytes, 0
+        if cluster is not None and not (
+            read_dims(cluster, self.max_cluster, dims.cluster)
+            and dims.cluster[0] * dims.cluster[1] * dims.cluster[2] <= self.max_cluster[0]
+        ):
+            return False
+        for axis in range(3):
+            if <uint64_t>dims.grid[axis] * dims.block[axis] > self.max_axis_threads:
+                return False
+            if dims.cluster[0] and dims.grid[axis] % dims.cluster[axis]:
+                return False
+        return True
+
+    def __call__(self, *args, grid=None, block=None, shared=0, cluster=None, stream=None):
+        cdef char packed[MAX_PACKED]
+        cdef Dims dims
+        cdef DLTensor tensor
+        cdef Reader reader, leader = None
+        cdef Driver driver = self.driver
+        cdef const Slot* slot
+        cdef Py_ssize_t index
+        cdef void* queue
+        cdef int64_t previous
+        cdef int status
+
+        if (
+            driver is None
+            or len(args) != self.count
+            or not self.read_geometry(grid, block, shared, cluster, &dims)
+        ):
+            return self._launch_checked(args, grid, block, shared, cluster, stream)
+        memset(packed, 0, self.nbytes)
+        for index in range(self.count):
+            slot, value = &self.slots[index], args[index]
+            if slot.number.conversion != POINTER:
+                if not pack_number(&slot.number, value, packed + slot.offset):
+                    data = <bytes?>self._value_bytes(index, value)
+                    memcpy(packed + slot.offset, PyBytes_AS_STRING(data), slot.number.nbytes)
+                continue
+            reader = reader_of(value)
+            holder = read_array(reader, value, &tensor)
+            if (
+                holder is None
+                or tensor.device_type != driver.device_type
+                or tensor.device_id != driver.device_id
+                or not satisfies(slot, &tensor)
+            ):
+                return self._launch_checked(args, grid, block, shared, cluster, stream)
+            memcpy(packed + slot.offset, &tensor.data, 8)
+            if leader is None and not reader.own:
+                leader = reader
+        queue = driver.stream_for(leader, stream)
+        with nogil:  # a launch blocks while the device's queue is full
+            previous = enter(&driver.calls)
+            status = launch(&driver.calls, self.function, &dims, packed, self.nbytes, queue)
+            leave(&driver.calls, previous)
+        if status:
+            driver.fail(status)

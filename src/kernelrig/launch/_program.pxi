@@ -1,0 +1,163 @@
+# Launches, fills and copies that were checked beforehand, and lack only their addresses.
+
+cpdef enum Action:
+    LAUNCH
+    FILL
+    COPY
+
+cpdef enum PatchKind:
+    VALUE
+    TENSOR_MAP
+
+cdef enum:
+    MAX_SLOTS = 256
+    TENSOR_MAP_NBYTES = 128
+    TENSOR_MAP_ALIGNMENT = 64
+
+MAX_SLOT_COUNT = MAX_SLOTS
+
+cdef struct Source:  # slots[slot] + addend; the addend alone if slot < 0
+    int slot
+    uint64_t addend
+
+cdef struct Patch:
+    PatchKind kind
+    int offset
+    int nbytes
+    Source source
+
+cdef struct Step:
+    Action action
+    size_t nbytes  # packed, filled or copied
+    void** function  # in its Launcher, which may be aimed at another
+    Dims dims
+    char* packed
+    Patch* patches
+    Py_ssize_t patch_count
+    Source target
+    Source source
+    uint32_t pattern
+    int pattern_nbytes
+
+
+cdef inline uint64_t value_of(Source source, const uint64_t* slots) noexcept nogil:
+    return source.addend + (slots[source.slot] if source.slot >= 0 else 0)
+
+
+cdef int run_step(
+    const Calls* calls, const Step* step, const uint64_t* slots, void* stream
+) noexcept nogil:
+    cdef char packed[MAX_PACKED]
+    cdef char room[TENSOR_MAP_NBYTES + TENSOR_MAP_ALIGNMENT]
+    cdef char* tensor_map = room + (-<uintptr_t>room & (TENSOR_MAP_ALIGNMENT - 1))
+    cdef const Patch* patch
+    cdef uint64_t value
+    cdef Py_ssize_t index
+    cdef int status
+    if step.action == LAUNCH:
+        memcpy(packed, step.packed, step.nbytes)
+        for index in range(step.patch_count):
+            patch = &step.patches[index]
+            value = value_of(patch.source, slots)
+            if patch.kind == VALUE:
+                memcpy(packed + patch.offset, &value, patch.nbytes)
+                continue
+            memcpy(tensor_map, packed + patch.offset, TENSOR_MAP_NBYTES)
+            status = calls.replace_address(tensor_map, value)
+            if status:
+                return status
+            memcpy(packed + patch.offset, tensor_map, TENSOR_MAP_NBYTES)
+        return launch(calls, step.function[0], &step.dims, packed, step.nbytes, stream)
+    value = value_of(step.target, slots)
+    if step.action == COPY:
+        return calls.copy(value, value_of(step.source, slots), step.nbytes, stream)
+    if step.pattern_nbytes == 1:
+        return calls.fill8(value, <uint8_t>step.pattern, step.nbytes, stream)
+    if step.pattern_nbytes == 2:
+        return calls.fill16(value, <uint16_t>step.pattern, step.nbytes >> 1, stream)
+    return calls.fill32(value, step.pattern, step.nbytes >> 2, stream)
+
+
+cdef class Steps:
+    """The compiled form of a `Program`. A source is `(slot, addend)`."""
+
+    cdef Driver driver
+    cdef Step* steps
+    cdef Py_ssize_t count, capacity
+    cdef list held  # what the steps point into
+
+    def __cinit__(self, Driver driver not None, Py_ssize_t capacity):
+        self.driver, self.capacity, self.held = driver, capacity, []
+        self.steps = <Step*>allocate(capacity, sizeof(Step))
+
+    def __dealloc__(self):
+        cdef Py_ssize_t index
+        for index in range(self.count):
+            PyMem_Free(self.steps[index].patches)
+        PyMem_Free(self.steps)
+
+    cdef Step* add(self, Action action, size_t nbytes) except NULL:
+        if self.count == self.capacity:
+            raise IndexError("more steps than were announced")
+        self.count += 1
+        self.steps[self.count - 1].action, self.steps[self.count - 1].nbytes = action, nbytes
+        return &self.steps[self.count - 1]
+
+    def add_launch(self, Launcher kernel not None, bytes packed not None, patches, geometry):
+        cdef Step* step = self.add(LAUNCH, len(packed))
+        self.held += (kernel, packed)
+        step.function, step.packed = &kernel.function, PyBytes_AS_STRING(packed)
+        step.dims.grid, step.dims.block = geometry.grid, geometry.block
+        step.dims.shared = geometry.shared_nbytes
+        if geometry.cluster is not None:
+            step.dims.cluster = geometry.cluster
+        step.patches = <Patch*>allocate(len(patches), sizeof(Patch))
+        for kind, offset, nbytes, (slot, addend) in patches:
+            step.patches[step.patch_count] = Patch(kind, offset, nbytes, Source(slot, addend))
+            step.patch_count += 1
+
+    def add_fill(self, target, nbytes, bytes pattern not None):
+        cdef Step* step = self.add(FILL, nbytes)
+        step.target = Source(target[0], target[1])
+        step.pattern, step.pattern_nbytes = int.from_bytes(pattern, "little"), len(pattern)
+
+    def add_copy(self, target, source, nbytes):
+        cdef Step* step = self.add(COPY, nbytes)
+        step.target, step.source = Source(target[0], target[1]), Source(source[0], source[1])
+
+    cdef inline int execute(self, const uint64_t* slots, void* stream) except -1:
+        cdef const Calls* calls = &self.driver.calls
+        cdef Py_ssize_t index = 0
+        cdef int64_t previous
+        cdef int status = 0
+        with nogil:
+            previous = enter(calls)
+            while status == 0 and index < self.count:
+                status = run_step(calls, &self.steps[index], slots, stream)
+                index += 1
+            leave(calls, previous)
+        if status:
+            self.driver.fail(status)
+        return 0
+
+    def run(self, list values not None, stream):
+        cdef uint64_t slots[MAX_SLOTS]
+        cdef Py_ssize_t index
+        for index in range(min(len(values), MAX_SLOTS)):
+            slots[index] = values[index]
+        self.execute(slots, pointer(stream))
+
+
+cdef class Bound:
+    """Steps with nothing left open, on the stream that is current for the type of `array`."""
+
+    cdef Steps steps
+    cdef Reader leader
+    cdef object stream, held
+
+    def __init__(self, Steps steps not None, array, stream, held):
+        self.steps, self.stream, self.held = steps, stream, held
+        self.leader = None if array is None else reader_of(array)
+
+    def __call__(self):
+        self.steps.execute(NULL, self.steps.driver.stream_for(self.leader, self.stream))

@@ -1,0 +1,60 @@
+"""The shape of a launch, and the limits that it must keep."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from kernelrig.backends.protocol import DeviceInfo, Dim3, Function, Geometry
+from kernelrig.errors import ArgumentError, LimitError
+
+
+def geometry_of(grid: object, block: object, shared: Any, cluster: object) -> Geometry:
+    try:
+        shared_nbytes = operator.index(shared)
+    except TypeError:
+        shared_nbytes = -1
+    if shared_nbytes < 0:
+        raise ArgumentError(f"shared= is a number of bytes, got {shared!r}")
+    clustered = None if cluster is None else _dim3("cluster", cluster, least=1)
+    return Geometry(_dim3("grid", grid, 0), _dim3("block", block, 1), shared_nbytes, clustered)
+
+
+def _dim3(name: str, value: Any, least: int) -> Dim3:
+    try:
+        sizes = [operator.index(n) for n in (value if isinstance(value, Sequence) else [value])]
+    except TypeError:
+        sizes = []
+    if not 1 <= len(sizes) <= 3 or min(sizes) < least:
+        raise ArgumentError(f"{name}= takes one to three integers from {least} up, got {value!r}")
+    x, y, z = (*sizes, 1, 1)[:3]
+    return x, y, z
+
+
+def check_limits(geometry: Geometry, info: DeviceInfo, function: Function, buffers: int) -> None:
+    """`buffers` is how many times the kernel gets the dynamic shared memory."""
+    grid, block, cluster = geometry.grid, geometry.block, geometry.cluster
+    for name, sizes, limits in (("grid", grid, info.max_grid), ("block", block, info.max_block)):
+        if any(size > limit for size, limit in zip(sizes, limits, strict=True)):
+            raise LimitError(f"{name} {sizes} exceeds the {limits} of {info.id}")
+    if (threads := math.prod(block)) > function.max_threads:
+        whose = info.id if function.max_threads == info.max_threads else "this kernel, as compiled,"
+        raise LimitError(f"a block of {threads} threads: {whose} allows {function.max_threads}")
+    if function.required_block not in (None, block):
+        raise ArgumentError(f"it was compiled for block {function.required_block}, got {block}")
+    if any(g * b > info.max_axis_threads for g, b in zip(grid, block, strict=True)):
+        raise LimitError(f"grid {grid} times block {block} exceeds {info.max_axis_threads}")
+    dynamic = geometry.shared_nbytes * buffers
+    if function.static_shared_nbytes + dynamic > info.max_shared_nbytes:
+        raise LimitError(
+            f"{function.static_shared_nbytes} static and {dynamic} dynamic bytes of shared memory "
+            f"exceed the {info.max_shared_nbytes} of {info.id}"
+        )
+    if cluster is None:
+        return
+    if info.max_cluster == 1:
+        raise LimitError(f"{info.id} has no clusters")
+    if math.prod(cluster) > info.max_cluster:
+        raise LimitError(f"cluster {cluster} exceeds the {info.max_cluster} blocks of {info.id}")
+    if any(g % c for g, c in zip(grid, cluster, strict=True)):
+        raise ArgumentError(f"grid {grid} is no multiple of cluster {cluster}")

@@ -1,0 +1,166 @@
+"""A kernel that checks its arguments against what was compiled."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelrig.abi.arguments import KernelArguments
+from kernelrig.abi.dtypes import dtype_of
+from kernelrig.abi.signature import Parameter, Signature
+from kernelrig.backends.protocol import Function, Geometry
+from kernelrig.errors import ArgumentError, LimitError
+from kernelrig.launch import _fast, checks, native
+from kernelrig.launch.geometry import check_limits, geometry_of
+from kernelrig.launch.program import Launch, Patch, Program, Ref
+from kernelrig.memory import dlpack, frameworks
+from kernelrig.memory.array import DeviceArray
+from kernelrig.memory.device import Device
+
+_opting_in = threading.Lock()
+
+
+class Kernel(_fast.Launcher):
+    """Call it as `kernel(*args, grid=, block=, shared=0, cluster=None, stream=None)`.
+
+    `grid` counts blocks on every back end, and an empty one launches nothing. The launch goes on
+    the current stream of the first framework array, unless `stream` is given.
+    """
+
+    def __init__(self, device: Device, signature: Signature, function: Function) -> None:
+        self.device = device
+        self.signature = signature
+        self._passed = checks.passed(signature)
+        self._local_buffers = len(signature.parameters) - len(self._passed)
+        layout = layout_of(signature)
+        if layout.nbytes > _fast.MAX_PACKED_NBYTES:
+            raise LimitError(f"{signature.name}: {layout.nbytes} bytes of parameters are too many")
+        driver = native.driver_of(device)
+        if driver is not None and all(p.kind != "untyped" for p in self._passed):
+            slots = [_slot(p, layout[str(p.offset)].offset) for p in self._passed]
+            self._prepare(driver, slots, layout.nbytes, device.info)
+        self._use(function)
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.signature} on {self.device.id}>"
+
+    def _use(self, function: Function) -> None:
+        self._function = function
+        self._aim(function.handle, function.max_threads)
+        if self._allowed_shared_nbytes:
+            function.allow_shared(self._allowed_shared_nbytes)
+
+    def bind(
+        self,
+        *args: Any,
+        grid: int | Sequence[int],
+        block: int | Sequence[int],
+        shared: int = 0,
+        cluster: int | Sequence[int] | None = None,
+        stream: Any = None,
+    ) -> Callable[[], None]:
+        """Check a call once, and return a function that makes it.
+
+        It keeps the arrays alive, and their addresses: do not resize them in place. Without
+        `stream`, each call goes on the stream that is current then.
+        """
+        launch, arrays = self._checked(args, geometry_of(grid, block, shared, cluster))
+        program = Program(self.device, [launch])
+        handle = None if stream is None else frameworks.stream_handle(stream, self.device)
+        foreign = [array for array in arrays if array._framework]
+        # An array from dev.array(tensor) has a framework, but not that framework's type.
+        leader = next((a for a in args if frameworks.shares_stream(a)), None)
+        if program.steps is None or len(foreign) != sum(map(frameworks.shares_stream, args)):
+            return lambda: self._run(program, arrays, handle)
+        return _fast.Bound(program.steps, leader, handle, arrays)
+
+    def _launch_checked(
+        self, args: Sequence[Any], grid: Any, block: Any, shared: Any, cluster: Any, stream: Any
+    ) -> None:
+        """Where the compiled path sends each call that it does not recognise as right."""
+        try:
+            geometry = geometry_of(grid, block, shared, cluster)
+        except ArgumentError as error:
+            raise ArgumentError(f"{self.signature.name}: {error}") from None
+        launch, arrays = self._checked(args, geometry)
+        handle = None if stream is None else frameworks.stream_handle(stream, self.device)
+        self._run(Program(self.device, [launch]), arrays, handle)
+
+    def _run(self, program: Program, arrays: Sequence[DeviceArray], stream: int | None) -> None:
+        if stream is None:
+            stream = frameworks.leading(arrays).stream(self.device)
+        frameworks.order(arrays, stream)
+        program.run((), stream)
+        frameworks.protect(arrays, stream)
+
+    def _value_bytes(self, index: int, value: object) -> bytes:
+        with checks.blamed(self.signature, self._passed[index]):
+            return checks.value_bytes(self._passed[index], value)
+
+    def _checked(self, args: Sequence[Any], geometry: Geometry) -> tuple[Launch, list[DeviceArray]]:
+        checks.check_count(self.signature, len(args))
+        values, patches, arrays = {}, [], []
+        for parameter, value in zip(self._passed, args, strict=True):
+            with checks.blamed(self.signature, parameter):
+                if parameter.kind == "pointer" and value is None:
+                    continue
+                if parameter.kind != "pointer" and frameworks.location(value) in (None, "host"):
+                    values[parameter.offset] = checks.value_bytes(parameter, value)
+                    continue
+                array = self._checked_array(parameter, value)
+            arrays.append(array)
+            if array.size:
+                ref = Ref(array._span, 0, array._span.nbytes)
+                patches.append(Patch("pointer", parameter.offset, ref))
+        return self._command(values, patches, geometry), arrays
+
+    def _checked_array(self, parameter: Parameter, value: object) -> DeviceArray:
+        try:
+            array = frameworks.adopt(value, self.device)
+        except ArgumentError as error:
+            raise ArgumentError(f"got {error}") from None
+        checks.check_elements(parameter, array.dtype, array.shape, array.readonly)
+        if not array.is_contiguous:
+            raise ArgumentError(
+                f"got an array that is not contiguous: shape {array.shape}, strides {array.strides}"
+            )
+        if array.size:
+            checks.check_alignment(parameter, array.alignment, self.device.info.base_alignment)
+        return array
+
+    def _command(
+        self, values: Mapping[int, bytes], patches: Sequence[Patch], geometry: Geometry
+    ) -> Launch:
+        """A launch within the limits. `values` are by offset; a slot without one starts as zero."""
+        try:
+            if self._local_buffers and not geometry.shared_nbytes:
+                raise ArgumentError("it has a __local pointer: give its size in bytes as shared=")
+            check_limits(geometry, self.device.info, self._function, self._local_buffers or 1)
+        except ArgumentError as error:
+            raise type(error)(f"{self.signature.name}: {error}") from None
+        with _opting_in:
+            if geometry.shared_nbytes > self._allowed_shared_nbytes:
+                self._function.allow_shared(geometry.shared_nbytes)
+                self._allowed_shared_nbytes = geometry.shared_nbytes
+        arguments = layout_of(self.signature)
+        for parameter in self.signature.parameters:
+            data = values.get(parameter.offset, bytes(parameter.nbytes))
+            arguments.bind(str(parameter.offset), np.void(data))
+        return Launch(self, bytes(arguments), tuple(patches), geometry)
+
+
+def layout_of(signature: Signature) -> KernelArguments:
+    """A slot of raw bytes for each parameter, named for its offset."""
+    arguments = KernelArguments(log=False)
+    for parameter in signature.parameters:
+        name, dtype = str(parameter.offset), f"V{parameter.nbytes}"
+        arguments.append_unbound(name, dtype, offset=parameter.offset)
+    return arguments
+
+
+def _slot(parameter: Parameter, offset: int) -> tuple[Any, int, int, list[int], int]:
+    if parameter.kind != "pointer":
+        return native.number(checks.value_dtype(parameter)), offset, 1, [], 0
+    words = [dlpack.dtype_word(dtype_of(name)) for name in parameter.type.dtypes]
+    return native.POINTER, offset, parameter.type.align, words, parameter.type.nbytes

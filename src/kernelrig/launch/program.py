@@ -1,0 +1,138 @@
+"""Checked launches, fills and copies, ready to run on whichever buffers they are given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, TypeAlias, cast
+
+from kernelrig.abi.signature import POINTER_NBYTES
+from kernelrig.backends.protocol import Geometry, Queue, Span, Stream
+from kernelrig.launch import _fast, native
+from kernelrig.memory.device import Device
+
+if TYPE_CHECKING:
+    from kernelrig.launch.kernel import Kernel
+
+Slots: TypeAlias = Sequence[Span | bytes | None]  # a buffer, a scalar's bytes, or nothing
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    """A range of the buffer in a slot, or of one that is known already. Or the scalar in a slot."""
+
+    base: int | Span
+    offset: int
+    nbytes: int
+
+    def part(self, offset: int, nbytes: int) -> Ref:
+        return Ref(self.base, self.offset + offset, nbytes)
+
+    def span(self, slots: Slots) -> Span:
+        base = cast(Span, slots[self.base]) if isinstance(self.base, int) else self.base
+        return base.part(self.offset, self.nbytes)
+
+    def source(self) -> tuple[int, int]:
+        if isinstance(self.base, int):
+            return self.base, self.offset
+        return -1, self.base.address + self.offset
+
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    """A place in the packed arguments that each run fills in."""
+
+    kind: Literal["pointer", "scalar", "tensor_map"]
+    offset: int
+    ref: Ref
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    kernel: Kernel
+    packed: bytes
+    patches: tuple[Patch, ...]
+    geometry: Geometry
+
+
+@dataclass(frozen=True, slots=True)
+class Fill:
+    target: Ref
+    pattern: bytes  # of 1, 2 or 4
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    target: Ref
+    source: Ref
+
+
+Command: TypeAlias = Launch | Fill | Copy
+
+
+class Program:
+    def __init__(self, device: Device, commands: Sequence[Command]) -> None:
+        self._backend = device._backend
+        self._commands = [command for command in commands if _does_something(command)]
+        driver = native.driver_of(device)
+        self.steps = None if driver is None else _compiled(driver, self._commands)
+
+    def run(self, slots: Slots, stream: Stream) -> None:
+        if self.steps is not None:
+            self.steps.run([_word(slot) for slot in slots], stream)
+            return
+        for command in self._commands:
+            match command:
+                case Launch(kernel, geometry=geometry):
+                    queue = cast(Queue, self._backend)
+                    queue.enqueue(kernel._function, _one_by_one(command, slots), geometry)
+                case Fill(target, pattern):
+                    self._backend.fill(target.span(slots), pattern, stream)
+                case Copy(target, source):
+                    self._backend.copy(target.span(slots), source.span(slots), stream)
+
+
+def _does_something(command: Command) -> bool:
+    return all(command.geometry.grid) if isinstance(command, Launch) else command.target.nbytes > 0
+
+
+def _word(slot: Span | bytes | None) -> int:
+    return slot.address if isinstance(slot, Span) else int.from_bytes(slot or b"", "little")
+
+
+def _compiled(driver: _fast.Driver, commands: Sequence[Command]) -> _fast.Steps:
+    steps = _fast.Steps(driver, len(commands))
+    for command in commands:
+        match command:
+            case Launch(kernel, packed, patches, geometry):
+                steps.add_launch(kernel, packed, [_compiled_patch(p) for p in patches], geometry)
+            case Fill(target, pattern):
+                steps.add_fill(target.source(), target.nbytes, pattern)
+            case Copy(target, source):
+                steps.add_copy(target.source(), source.source(), target.nbytes)
+    return steps
+
+
+def _compiled_patch(patch: Patch) -> tuple[_fast.PatchKind, int, int, tuple[int, int]]:
+    kind = _fast.PatchKind.TENSOR_MAP if patch.kind == "tensor_map" else _fast.PatchKind.VALUE
+    nbytes = patch.ref.nbytes if patch.kind == "scalar" else POINTER_NBYTES
+    return kind, patch.offset, nbytes, patch.ref.source()
+
+
+def _one_by_one(launch: Launch, slots: Slots) -> list[bytes | Span | int | None]:
+    packed, buffers = bytearray(launch.packed), {}
+    for patch in launch.patches:
+        if patch.kind == "pointer":
+            buffers[patch.offset] = patch.ref.span(slots)
+        else:
+            scalar = cast(bytes, slots[cast(int, patch.ref.base)])
+            packed[patch.offset : patch.offset + len(scalar)] = scalar
+    values: list[bytes | Span | int | None] = []
+    for parameter in launch.kernel.signature.parameters:
+        if parameter.kind == "local":
+            values.append(launch.geometry.shared_nbytes)
+        elif parameter.kind == "pointer":
+            values.append(buffers.get(parameter.offset))
+        else:
+            values.append(bytes(packed[parameter.offset : parameter.offset + parameter.nbytes]))
+    return values
