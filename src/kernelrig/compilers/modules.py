@@ -1,0 +1,39 @@
+"""`kr.compile`."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from kernelrig.abi.signature import Binary
+from kernelrig.compilers import cache, snapshot
+from kernelrig.compilers.source import PathLike, Source, source_of
+from kernelrig.compilers.unit import Unit, macros
+from kernelrig.launch.module import Module
+from kernelrig.memory import device as devices
+from kernelrig.memory.device import Device
+
+
+def compile(
+    source: Source | PathLike,
+    *,
+    defines: Mapping[str, object] | None = None,
+    device: Device | str | None = None,
+    kernels: Sequence[str] = (),
+) -> Module:
+    """Compile a file, or load prebuilt code, for `device` (by default the best one present).
+
+    `defines` are macros for your own files; the toolkit's headers do not see them. `kernels` may
+    name templates to instantiate at once, which saves a rebuild for each.
+    """
+    target = devices.device(device)
+    taken = snapshot.take(source_of(source))
+    info = target.info
+    unit = Unit(taken, macros(defines or {}, taken), tuple(kernels), info.backend, info.arch, True)
+
+    def extend(name: str) -> Binary:
+        nonlocal unit
+        extended = msgspec.structs.replace(unit, kernels=(*unit.kernels, name))
+        binary, unit = cache.build(extended), extended
+        return binary
+
+    return Module(target, cache.build(unit), extend)

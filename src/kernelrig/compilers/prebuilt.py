@@ -1,0 +1,42 @@
+"""Code that was compiled elsewhere."""
+
+from kernelrig.abi import targets
+from kernelrig.abi.declarations import declared_parameters, untyped_parameters
+from kernelrig.abi.objects import read_objects
+from kernelrig.abi.signature import Binary, Signature
+from kernelrig.compilers import cxx
+from kernelrig.compilers.unit import Unit
+from kernelrig.errors import ArgumentError, unknown
+
+
+def build(unit: Unit) -> Binary:
+    snapshot = unit.snapshot
+    objects = read_objects(snapshot.prebuilt or b"")
+    fitting = [found for found in objects if targets.runs_on(found.arch, unit.arch)]
+    if not fitting:
+        listed = ", ".join(found.arch for found in objects)
+        raise ArgumentError(f"{snapshot.name} has code for {listed}, and none for {unit.arch}")
+    found = max(fitting, key=lambda each: targets.specificity(each.arch))
+    # A kernel answers to its symbol, and to its C++ name however that is spaced.
+    by_name = {_key(cxx.demangle(kernel.name)): kernel for kernel in found.kernels}
+    by_name |= {kernel.name: kernel for kernel in found.kernels}
+    declared = {}
+    for name in [*(snapshot.signatures or {}), *unit.kernels]:
+        if _key(name) not in by_name:
+            raise unknown("kernel", name, by_name)
+    for name, declarations in (snapshot.signatures or {}).items():
+        kernel = by_name[_key(name)]
+        declared[kernel.name] = declared_parameters(kernel, declarations)
+    names = [*unit.kernels, *(by_name if unit.everything else ())]
+    signatures = []
+    for name in dict.fromkeys(names):
+        kernel = by_name[_key(name)]
+        parameters = declared.get(kernel.name) or untyped_parameters(kernel)
+        signatures.append(Signature(name, kernel.name, parameters))
+    return Binary(
+        found.backend, found.arch, found.code, tuple(signatures), cxx.variables(found, {}, snapshot)
+    )
+
+
+def _key(name: str) -> str:
+    return name.removeprefix("void ").partition("(")[0].replace(" ", "")
