@@ -1,0 +1,1 @@
+"""Ops: one small description of a tunable kernel, traced into plans."""

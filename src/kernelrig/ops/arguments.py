@@ -1,0 +1,139 @@
+"""How an op declares its arguments."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Literal, TypeAlias
+
+from kernelrig.abi.dtypes import DTypeLike, dtype_of, kind_of
+from kernelrig.errors import ArgumentError
+from kernelrig.launch import _fast
+from kernelrig.plan.interface import ArraySpec, Interface, ScalarSpec
+from kernelrig.plan.symbolic import Expr, symbols, term_of
+from kernelrig.plan.terms import Term, Value, combine
+
+Dimension: TypeAlias = int | str | Expr
+Statics: TypeAlias = Mapping[str, Sequence[Value] | type[int]]
+
+
+class _Array:
+    _role: ClassVar[Literal["in", "out", "inout"]]
+
+    def __init__(
+        self,
+        dtype: DTypeLike,
+        *shape: Dimension,
+        strides: Sequence[Dimension] | Literal["any"] | None = None,
+    ) -> None:
+        """`dtype` is a type or a static's name. Strides count elements; by default, contiguous."""
+        if len(shape) > _fast.MAX_AXIS_COUNT:
+            raise ArgumentError(f"an array may have {_fast.MAX_AXIS_COUNT} axes, got {len(shape)}")
+        is_listed = not isinstance(strides, str | None) and len(strides) == len(shape)
+        if not is_listed and strides not in (None, "any"):
+            raise ArgumentError(f"strides= is 'any' or one for each axis, got {strides!r}")
+        self._dtype, self._shape, self._strides = dtype, tuple(map(_term, shape)), strides
+
+    def _spec(self, name: str, statics: Statics) -> ArraySpec:
+        if self._strides is None:
+            strides = contiguous_terms(self._shape)
+        elif self._strides == "any":
+            strides = tuple(f"{name}.stride{axis}" for axis in range(len(self._shape)))
+        else:
+            strides = tuple(map(_term, self._strides))
+        if not isinstance(self._dtype, str) or self._dtype not in statics:
+            return ArraySpec(name, self._role, type_name(self._dtype), self._shape, strides)
+        choices = statics[self._dtype]
+        if isinstance(choices, type) or any(type_name(str(c)) != c for c in choices):
+            raise ArgumentError(f"the static {self._dtype} must list types by name, like 'float32'")
+        return ArraySpec(name, self._role, self._dtype, self._shape, strides)
+
+
+class In(_Array):
+    """An array that is only read: `kr.In("float32", "m", "n")`."""
+
+    _role = "in"
+
+
+class Out(_Array):
+    """An array of which every element is written, and none is read first."""
+
+    _role = "out"
+
+
+class InOut(_Array):
+    """An array that is updated in place."""
+
+    _role = "inout"
+
+
+class Scalar:
+    """A number that each call brings."""
+
+    def __init__(self, dtype: DTypeLike, default: float | None = None) -> None:
+        self._dtype, self._default = type_name(dtype), default
+        if kind_of(dtype_of(dtype)) == "complex":
+            raise ArgumentError("a complex scalar is passed as two real ones")
+
+    def _spec(self, name: str, statics: Statics) -> ScalarSpec:
+        spec = ScalarSpec(name, self._dtype)
+        return (
+            spec
+            if self._default is None
+            else ScalarSpec(name, spec.dtype, spec.rounded(self._default))
+        )
+
+
+Argument: TypeAlias = In | Out | InOut | Scalar
+
+
+def _term(dimension: Dimension) -> Term:
+    if isinstance(dimension, str) and not dimension.isidentifier():
+        raise ArgumentError(f"{dimension!r} is no name: derive sizes with kr.symbols, as in m + 1")
+    return term_of(symbols(dimension)[0] if isinstance(dimension, str) else dimension)
+
+
+def type_name(spec: DTypeLike) -> str:
+    dtype = dtype_of(spec)
+    if kind_of(dtype) == "struct":
+        raise ArgumentError("an op's arrays hold numbers: declare a struct as a row of them")
+    return dtype.name
+
+
+def contiguous_terms(shape: Sequence[Term]) -> tuple[Term, ...]:
+    strides: list[Term] = []
+    step: Term = 1
+    for size in reversed(shape):
+        strides.append(step)
+        step = combine("*", size, step)
+    return tuple(reversed(strides))
+
+
+def plain_values(name: str, choices: object) -> tuple[Value, ...]:
+    """The choices of a tunable or static, as numbers and strings that JSON keeps apart."""
+    if isinstance(choices, str) or not hasattr(choices, "__iter__"):
+        raise ArgumentError(f"{name} takes a list of values, got {choices!r}")
+    values: list[Value] = []
+    for choice in choices:
+        choice = choice.item() if hasattr(choice, "item") else choice
+        if not isinstance(choice, numbers.Real | str):
+            raise ArgumentError(f"{name}: a value is a number or a string, got {choice!r}")
+        values.append(choice if isinstance(choice, int | float | str) else float(choice))
+    if not values:
+        raise ArgumentError(f"{name} has no values")
+    return tuple(dict.fromkeys(values))
+
+
+def interface_of(name: str, args: Mapping[str, Argument], statics: Statics) -> Interface:
+    if len(args) >= _fast.MAX_SLOT_COUNT:
+        raise ArgumentError(f"an op may have {_fast.MAX_SLOT_COUNT - 1} arguments")
+    for arg, declared in args.items():
+        if not isinstance(declared, _Array | Scalar):
+            raise ArgumentError(f"{arg!r} must be kr.In, Out, InOut or Scalar, got {declared!r}")
+    interface = Interface(
+        name,
+        tuple(declared._spec(arg, statics) for arg, declared in args.items()),
+        {n: None if choices is int else plain_values(n, choices) for n, choices in statics.items()},
+    )
+    interface.check_names()
+    if all(spec.role == "in" for spec in interface.arrays):
+        raise ArgumentError(f"{name} writes nothing: give it a kr.Out or a kr.InOut")
+    return interface

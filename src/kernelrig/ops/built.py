@@ -1,0 +1,54 @@
+"""One configuration of an op, callable without tuning or shipping."""
+
+import functools
+from collections.abc import Sequence
+
+from kernelrig.compilers import cache
+from kernelrig.errors import ArgumentError, NoVariantError, unknown
+from kernelrig.memory.device import Device
+from kernelrig.ops.planner import PlanDevice
+from kernelrig.ops.tracing import Algorithm, Tracer, suited
+from kernelrig.plan.call import CallableOp, Resolved, resolve
+from kernelrig.plan.executable import Executable, failed_guard
+from kernelrig.plan.interface import Interface
+from kernelrig.plan.terms import Value, Values
+
+
+class BuiltOp(CallableOp):
+    def __init__(
+        self, interface: Interface, algorithms: Sequence[Algorithm], config: Values
+    ) -> None:
+        # Which scalars a plan reads is only known once it is traced, for a device and statics.
+        super().__init__(interface, keyed=[spec.name for spec in interface.scalars])
+        self._algorithms = [a for a in algorithms if config.keys() <= a.tunables.keys()]
+        if not self._algorithms:
+            algorithms[0].check_config(config)
+        self._config = config
+        self._executable = functools.cache(self._compile)
+
+    def _compile(
+        self, device: Device, statics: tuple[tuple[str, Value], ...]
+    ) -> tuple[Executable, str]:
+        for name, value in statics:
+            if value not in (choices := self._interface.statics[name] or (value,)):
+                raise unknown(f"value of {name}", value, map(str, choices))
+        target = PlanDevice(device.info.backend, device.info.arch, device.info.kind)
+        algorithm = suited(self._algorithms, target, self.__name__)[0]
+        config = {name: choices[0] for name, choices in algorithm.tunables.items()}
+        config |= self._config
+        for constraint in algorithm.constraints:
+            known = {**config, **dict(statics)}
+            if known.keys() >= set(constraint.names) and not constraint(known):
+                raise ArgumentError(f"{config} breaks a constraint of {algorithm.name}")
+        trace = Tracer(self._interface, target).trace(algorithm, config, dict(statics))
+        binaries = [cache.build(unit) for unit in trace.units]
+        trace.check(binaries)
+        return Executable(
+            device, self._interface, trace.plan, binaries
+        ), f"{algorithm.name} {config}"
+
+    def _select(self, device: Device, env: Values) -> Resolved:
+        executable, name = self._executable(device, tuple(self._interface.statics_in(env).items()))
+        if reason := failed_guard(executable.plan, env):
+            raise NoVariantError(f"{self.__name__}: {name} {reason}")
+        return resolve(executable, env, name)

@@ -1,0 +1,247 @@
+"""The description of a tunable kernel."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from kernelrig import backends as known_backends
+from kernelrig.errors import ArgumentError, unknown
+from kernelrig.ops.arguments import Argument, Statics, interface_of, plain_values
+from kernelrig.ops.built import BuiltOp
+from kernelrig.ops.planner import Sources
+from kernelrig.ops.tracing import Algorithm
+from kernelrig.ops.truth import Reference, Truth
+from kernelrig.ops.user_code import Asker, name_of
+from kernelrig.plan.call import CallableOp
+from kernelrig.plan.terms import Value, symbols_in
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Op:
+    """A kernel's arguments, the plans that compute it, and the reference that judges them.
+
+    `source` is a file, relative to the file that makes the op; a `kr.Source`; or one of these for
+    each back end. `static` lists the sizes and types that are fixed at compile time: each has its
+    choices, or is `int`.
+
+    The functions given to the decorators ask by name for the arguments and sizes that they need.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        source: Sources | None = None,
+        *,
+        args: Mapping[str, Argument],
+        static: Statics | None = None,
+    ) -> None:
+        self.name = name
+        self._interface = interface_of(name, args, static or {})
+        self._source, self._file = _checked(source), _callers_file()
+        self._folder = _folder_of(self._file)
+        self._algorithms: dict[str, Algorithm] = {}
+        self._truth = Truth(self._interface)
+
+    def __repr__(self) -> str:
+        return f"<Op {self.name}>"
+
+    def _numbers(self) -> list[str]:
+        interface = self._interface
+        strides = [name for name in interface.stride_symbols if name.isidentifier()]
+        return [
+            *interface.sizes,
+            *interface.statics,
+            *strides,
+            *(s.name for s in interface.scalars),
+        ]
+
+    def _names(self, *roles: str) -> list[str]:
+        return self._numbers() + [a.name for a in self._interface.arrays if a.role in roles]
+
+    def plan(
+        self,
+        *constraints: Callable[..., object],
+        source: Sources | None = None,
+        backends: Sequence[str] | None = None,
+        archs: Sequence[str] | None = None,
+        kind: Literal["cpu", "gpu"] | None = None,
+        **tunables: Sequence[Value],
+    ) -> Callable[[Function], Function]:
+        """Add an algorithm: `def name(p, ...)`, which is traced once for each configuration.
+
+        Each tunable reaches the source as a macro. A constraint is a function of tunables, statics,
+        sizes and `device` that prunes the search. `backends`, `archs` ("sm_90", "sm_80+") and
+        `kind` limit where it is tried.
+        """
+        choices = {name: plain_values(name, values) for name, values in tunables.items()}
+        names = self._names("in", "out", "inout")
+        if clash := set(choices) & set(names):
+            raise ArgumentError(f"{min(clash)!r} is both a tunable and an argument, size or static")
+        for backend in backends or ():
+            if backend not in known_backends.NAMES:
+                raise unknown("back end", backend, known_backends.NAMES)
+        if kind not in (None, "cpu", "gpu"):
+            raise unknown("kind of device", kind, ("cpu", "gpu"))
+        if "p" not in names and any("p" in inspect.signature(c).parameters for c in constraints):
+            raise ArgumentError("write @op.plan() with its parentheses")
+        checks = tuple(Asker.of(c, [*choices, *self._numbers(), "device"]) for c in constraints)
+        folder = self._folder if source is None else _folder_of(_callers_file())
+
+        def add(function: Function) -> Function:
+            name = name_of(function)
+            self._algorithms[name] = Algorithm(
+                name,
+                Asker.of(function, [*names, *choices], skip=1),
+                _checked(source) or self._source,
+                folder,
+                choices,
+                checks,
+                tuple(backends or ()),
+                tuple(archs or ()),
+                kind,
+            )
+            return function
+
+        return add
+
+    def reference(
+        self,
+        *,
+        on: Literal["numpy", "torch", "plan"] = "numpy",
+        rtol: float | None = None,
+        atol: float | None = None,
+        mismatches: float = 0,
+        allow_nan: bool = False,
+    ) -> Callable[[Function], Function]:
+        """Say what is right: a function of the inputs that returns the output, or a dict of them.
+
+        An op may have one of each kind: torch's is used where torch drives the device. On "plan"
+        it is a plan function that is trusted. An element passes within `atol + rtol * |expected|`.
+        `mismatches` is how many may fail that, or below 1, what fraction.
+        """
+        if on not in ("numpy", "torch", "plan"):
+            raise unknown("kind of reference", on, ("numpy", "torch", "plan"))
+        if not all(0 <= (bound or 0) < math.inf for bound in (rtol, atol, mismatches)):
+            raise ArgumentError("rtol, atol and mismatches are finite numbers from 0 up")
+
+        def add(function: Function) -> Function:
+            if on == "plan":
+                asker = Asker.of(function, self._names("in", "out", "inout"), skip=1)
+            else:
+                asker = Asker.of(function, self._names("in", "inout"))
+            self._truth.references[on] = Reference(asker, rtol, atol, mismatches, allow_nan)
+            return function
+
+        return add
+
+    def inputs(self) -> Callable[[Function], Function]:
+        """Make inputs: `(rng, ...) -> dict` of arrays or pattern names. The others are random."""
+
+        def add(function: Function) -> Function:
+            self._truth.inputs = Asker.of(function, ["rng", *self._numbers()])
+            return function
+
+        return add
+
+    def baseline(
+        self, *, on: Literal["torch", "numpy"] = "numpy"
+    ) -> Callable[[Function], Function]:
+        """Name the library call to beat. It may ask for outputs, to write into them."""
+        if on not in ("numpy", "torch"):
+            raise unknown("kind of baseline", on, ("numpy", "torch"))
+
+        def add(function: Function) -> Function:
+            self._truth.baselines[on] = Asker.of(function, self._names("in", "out", "inout"))
+            return function
+
+        return add
+
+    def flops(self, function: Function) -> Function:
+        """Count a problem's floating-point operations, for TFLOP/s and the roofline."""
+        self._truth.flops = Asker.of(function, self._numbers())
+        return function
+
+    def nbytes(self, function: Function) -> Function:
+        """Count the bytes that a problem must move, where that is not each argument once."""
+        self._truth.nbytes = Asker.of(function, self._numbers())
+        return function
+
+    def problem(
+        self, shape: Mapping[str, object], *, label: str | None = None, calls: int = 1
+    ) -> Problem:
+        """Values for the sizes, statics, scalars and strides. `calls` weighs it in summaries."""
+        return Problem(self, self._interface.complete(shape), label, calls)
+
+    def build(
+        self, plan: str | None = None, config: Mapping[str, Value] | None = None
+    ) -> CallableOp:
+        """One configuration as a function of arrays, compiled on first use for their device.
+
+        A tunable that `config` leaves out has its first value. Nothing is validated.
+        """
+        return BuiltOp(self._interface, self._plans([plan] if plan else None), dict(config or {}))
+
+    def _plans(self, names: Sequence[str] | None = None) -> list[Algorithm]:
+        for name in names or ():
+            if name not in self._algorithms:
+                raise unknown(f"plan of {self.name}", name, self._algorithms)
+        if not self._algorithms:
+            raise ArgumentError(f"{self.name} has no plan: add one with @op.plan()")
+        return [a for a in self._algorithms.values() if not names or a.name in names]
+
+    def _reference_plan(self) -> Algorithm | None:
+        reference = self._truth.references.get("plan")
+        if reference is None:
+            return None
+        return Algorithm("reference", reference.function, self._source, self._folder)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An op at one size. `op.problem` makes it."""
+
+    op: Op
+    values: dict[str, Value] = field(hash=False)
+    label: str | None
+    calls: int
+
+    @property
+    def shape(self) -> dict[str, Value]:
+        """Sizes and statics, with the scalars and strides that differ from their defaults."""
+        interface = self.op._interface
+        shown = {name: self.values[name] for name in (*interface.sizes, *interface.statics)}
+        shown |= {
+            s.name: self.values[s.name]
+            for s in interface.scalars
+            if self.values[s.name] != s.default
+        }
+        for spec in interface.arrays:
+            own = [n for t in spec.strides for n in symbols_in(t) if n in interface.stride_symbols]
+            defaults = interface.complete(shown)
+            if any(defaults[name] != self.values[name] for name in own):
+                shown |= {name: self.values[name] for name in own}
+        return shown
+
+
+def _checked(source: Sources | None) -> Sources | None:
+    for backend in source if isinstance(source, Mapping) else ():
+        if backend not in known_backends.NAMES:
+            raise unknown("back end", backend, known_backends.NAMES)
+    return source
+
+
+def _callers_file() -> Path | None:
+    """The file two frames up. A notebook or a shell has none."""
+    path = Path(sys._getframe(2).f_globals.get("__file__", "."))
+    return path.resolve() if path.is_file() else None
+
+
+def _folder_of(file: Path | None) -> Path:
+    return file.parent if file else Path.cwd()

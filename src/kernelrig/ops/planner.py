@@ -1,0 +1,240 @@
+"""The `p` that a plan function is given: it records steps instead of running them."""
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelrig.abi.dtypes import DType, DTypeLike, dtype_of, kind_of, scalar_bytes
+from kernelrig.compilers.source import PathLike, Source
+from kernelrig.errors import ArgumentError, unknown
+from kernelrig.ops.arguments import contiguous_terms, type_name
+from kernelrig.ops.views import PlanArray
+from kernelrig.plan import model
+from kernelrig.plan.executable import FULL_ALIGNMENT
+from kernelrig.plan.interface import Interface
+from kernelrig.plan.operands import TENSOR_MAP_NBYTES
+from kernelrig.plan.symbolic import Expr, Size, term_of
+from kernelrig.plan.terms import Term
+
+Sources = Source | PathLike | Mapping[str, Source | PathLike]
+
+
+@dataclass(frozen=True)
+class PlanDevice:
+    """Where a plan will run. Its numbers are symbolic: one plan serves all cards of an `arch`."""
+
+    backend: str
+    arch: str
+    kind: str
+
+    compute_units = Expr("device.compute_units")
+    warp_size = Expr("device.warp_size")
+    max_threads = Expr("device.max_threads")
+    max_shared_nbytes = Expr("device.max_shared_nbytes")
+
+
+@dataclass(frozen=True)
+class PlanKernel:
+    """A kernel from another file, or with other macros. `p.kernel` makes it."""
+
+    name: str
+    binary: int
+
+
+class Planner:
+    def __init__(
+        self,
+        interface: Interface,
+        device: PlanDevice,
+        binary_of: Callable[[Sources | None, Mapping[str, object] | None], int],
+        on_step: Callable[[], None],
+    ) -> None:
+        self.device = device
+        self._scalars = {spec.name: spec.dtype for spec in interface.scalars}
+        self._read_only = {spec.name for spec in interface.arrays if spec.role == "in"}
+        self._binary_of, self._on_step = binary_of, on_step
+        self._guards: list[Term] = []
+        self._scratch: list[model.Scratch] = []
+        self._steps: list[model.Step] = []
+
+    def _plan(self) -> model.Plan:
+        return model.Plan(
+            tuple(dict.fromkeys(self._guards)), tuple(self._scratch), tuple(self._steps)
+        )
+
+    def _add(self, step: model.Step) -> None:
+        if len(self._steps) == model.MAX_STEPS:
+            raise ArgumentError(f"a plan may have {model.MAX_STEPS} steps")
+        self._steps.append(step)
+        self._on_step()
+
+    def require(self, *conditions: Expr | bool) -> None:
+        """Use this plan only where all `conditions` hold, in tuning and after shipping."""
+        for term in map(term_of, conditions):
+            if not isinstance(term, int) or not term:
+                self._guards.append(term)
+
+    def scratch(self, dtype: DTypeLike, *shape: Size, name: str | None = None) -> PlanArray:
+        """Uninitialised memory for this call. It is live from the first step on it to the last."""
+        name = name or f"scratch{len(self._scratch)}"
+        if len(self._scratch) == model.MAX_SCRATCH:
+            raise ArgumentError(f"a plan may have {model.MAX_SCRATCH} scratch buffers")
+        if any(scratch.name == name for scratch in self._scratch):
+            raise ArgumentError(f"two scratch buffers are named {name!r}")
+        sizes = tuple(map(term_of, shape))
+        view = model.View("scratch", name, type_name(dtype), 0, sizes, contiguous_terms(sizes))
+        array = PlanArray(view)
+        self._scratch.append(model.Scratch(name, view.dtype, term_of(array.size), FULL_ALIGNMENT))
+        return array
+
+    def kernel(
+        self,
+        name: str,
+        *,
+        source: Sources | None = None,
+        defines: Mapping[str, object] | None = None,
+    ) -> PlanKernel:
+        """A kernel for `launch`. `defines` replace the macros of the tunables and statics."""
+        return PlanKernel(name, self._binary_of(source, defines))
+
+    def symbol(self, name: str, kernel: PlanKernel | None = None) -> model.Symbol:
+        """A `__constant__` or `__device__` variable of the plan's source, or of `kernel`'s."""
+        return model.Symbol(kernel.binary if kernel else self._binary_of(None, None), name)
+
+    def launch(
+        self,
+        kernel: str | PlanKernel,
+        *args: object,
+        grid: Size | Sequence[Size],
+        block: Size | Sequence[Size],
+        shared: Size = 0,
+        cluster: Size | Sequence[Size] | None = None,
+    ) -> None:
+        if isinstance(kernel, str):
+            kernel = self.kernel(kernel)
+        self._add(
+            model.LaunchStep(
+                kernel.binary,
+                kernel.name,
+                tuple(map(self._operand, args)),
+                _dimensions("grid", grid),
+                _dimensions("block", block),
+                term_of(shared),
+                None if cluster is None else _dimensions("cluster", cluster),
+            )
+        )
+
+    def fill(self, target: PlanArray | model.Symbol, value: float) -> None:
+        """Set each element of a contiguous array. A symbol takes 0, or a typed NumPy scalar."""
+        if isinstance(target, PlanArray):
+            dtype = target.dtype
+        elif isinstance(value, np.generic) or value == 0:
+            dtype = getattr(value, "dtype", np.dtype(np.uint8))
+        else:
+            raise ArgumentError(f"give {value} a type to fill a symbol, as in np.float32({value})")
+        try:
+            element = scalar_bytes(value, dtype)
+        except ArgumentError as error:
+            raise ArgumentError(f"p.fill takes a constant {dtype}, {error}") from None
+        self._add(model.FillStep(self._target(target), element))
+
+    def copy(self, target: PlanArray | model.Symbol, source: PlanArray | model.Symbol) -> None:
+        """Copy between contiguous arrays of one type and size, or to or from a symbol."""
+        types = {side.dtype for side in (target, source) if isinstance(side, PlanArray)}
+        if len(types) > 1:
+            raise ArgumentError(f"p.copy does not convert {source} to {target}")
+        self._add(model.CopyStep(self._target(target), _memory(source)))
+
+    def _target(self, target: PlanArray | model.Symbol) -> model.View | model.Symbol:
+        memory = _memory(target)
+        if getattr(memory, "space", None) == "argument" and memory.name in self._read_only:
+            raise ArgumentError(f"{memory.name!r} is a kr.In, and may not be written")
+        return memory
+
+    def tensor_map(
+        self, array: PlanArray, *, box: Sequence[int], swizzle: int = 0
+    ) -> model.TensorMap:
+        """A TMA descriptor, passed by value. `box` is a tile's shape, in the array's axis order.
+
+        It adds the guards that the hardware needs. Reads outside the array give zeros.
+        """
+        itemsize = array.dtype.itemsize
+        if not 1 <= len(box) == array.ndim <= 5 or not all(1 <= size <= 256 for size in box):
+            raise ArgumentError(f"box= has 1 to 256 for each of up to 5 axes of {array}, got {box}")
+        row_nbytes = box[-1] * itemsize
+        if (
+            swizzle not in (0, 32, 64, 128)
+            or row_nbytes % 16
+            or row_nbytes > (swizzle or row_nbytes)
+        ):
+            raise ArgumentError(
+                "swizzle= is 0, 32, 64 or 128, and a box's row is a multiple of 16 bytes that fits "
+                f"in it: got swizzle={swizzle} and {row_nbytes} bytes"
+            )
+        *outer, (columns, step) = zip(array.shape, array.strides, strict=True)
+        self.require(array.aligned(16), columns > 0, (step == 1) | (columns == 1))
+        for size, stride in outer:
+            self.require(size > 0, (size == 1) | (stride > 0) & (stride * itemsize % 16 == 0))
+        return model.TensorMap(array._view, tuple(box), swizzle)
+
+    def struct(self, dtype: DTypeLike, /, **members: object) -> model.StructValue:
+        """A struct passed by value, laid out as the structured `dtype`. A pointer is a uint64."""
+        layout = dtype_of(dtype)
+        fields: Mapping[str, Any] = layout.fields or {}
+        for name in members:
+            if name not in fields:
+                raise unknown("field", name, fields)
+        if missing := [name for name in fields if name not in members]:
+            raise ArgumentError(f"p.struct needs a value for {', '.join(missing)}")
+        placed = (self._field(n, fields[n][0], fields[n][1], members[n]) for n in fields)
+        return model.StructValue(layout.itemsize, tuple(placed))
+
+    def _field(self, name: str, dtype: DType, offset: int, value: object) -> model.Field:
+        operand = (
+            self._operand(value) if isinstance(value, Expr | PlanArray | model.TensorMap) else None
+        )
+        match operand:
+            case model.View() if dtype.name in ("uint64", "int64"):
+                return model.Field(name, offset, None, operand)
+            case model.TensorMap() if dtype.itemsize == TENSOR_MAP_NBYTES:
+                return model.Field(name, offset, None, operand)
+            case model.ScalarArgument() if operand.dtype == dtype.name:
+                return model.Field(name, offset, None, operand)
+            case model.Number() if kind_of(dtype) != "struct":
+                return model.Field(name, offset, dtype.name, operand)
+        try:
+            return model.Field(name, offset, None, model.Constant(None, scalar_bytes(value, dtype)))
+        except ArgumentError as error:
+            raise ArgumentError(f"the field {name!r} is {dtype}, {error}") from None
+
+    def _operand(self, value: Any) -> model.Operand:
+        if isinstance(value, model.Symbol | model.TensorMap | model.StructValue | None):
+            return value
+        if isinstance(value, PlanArray):
+            return value._view
+        if isinstance(value, Expr):
+            if isinstance(value.term, str) and value.term in self._scalars:
+                return model.ScalarArgument(value.term, self._scalars[value.term])
+            return model.Number(value.term)
+        if isinstance(value, np.generic | np.ndarray):
+            is_struct = kind_of(dtype_of(value.dtype)) == "struct"
+            return model.Constant(None if is_struct else value.dtype.name, value.tobytes())
+        if isinstance(value, numbers.Real):
+            return model.Number(int(value) if isinstance(value, int) else float(value))
+        raise ArgumentError(f"a kernel cannot be passed {value!r:.60}")
+
+
+def _memory(value: PlanArray | model.Symbol) -> model.View | model.Symbol:
+    if not isinstance(value, PlanArray | model.Symbol):
+        raise ArgumentError(f"expected an argument, scratch or p.symbol(...), got {value!r:.60}")
+    return value._view if isinstance(value, PlanArray) else value
+
+
+def _dimensions(name: str, value: Size | Sequence[Size]) -> model.Terms:
+    sizes = value if isinstance(value, Sequence) else (value,)
+    if not 1 <= len(sizes) <= 3:
+        raise ArgumentError(f"{name}= takes one to three sizes, got {len(sizes)}")
+    return tuple(map(term_of, sizes))

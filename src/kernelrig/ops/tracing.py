@@ -1,0 +1,161 @@
+"""Tracing a plan function into a `Plan` and the units that it needs compiled."""
+
+import functools
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernelrig.abi import targets
+from kernelrig.abi.dtypes import dtype_of, kind_of
+from kernelrig.abi.signature import Binary
+from kernelrig.backends import NAMES
+from kernelrig.compilers import snapshot
+from kernelrig.compilers.snapshot import Snapshot
+from kernelrig.compilers.source import Source, source_of
+from kernelrig.compilers.unit import Unit, macros, type_macros
+from kernelrig.errors import ArgumentError, OpError, unknown
+from kernelrig.ops.planner import PlanDevice, Planner, Sources
+from kernelrig.ops.user_code import Asker
+from kernelrig.ops.views import PlanArray
+from kernelrig.plan import model, operands
+from kernelrig.plan.interface import Interface, element_type
+from kernelrig.plan.symbolic import Expr
+from kernelrig.plan.terms import Value, Values, substitute
+
+_SUFFIXES = {".cl": ("opencl",), ".cu": ("cuda", "hip"), ".hip": ("hip",), ".cubin": ("cuda",)}
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """One `@op.plan` function."""
+
+    name: str
+    function: Asker
+    source: Sources | None
+    folder: Path
+    tunables: dict[str, tuple[Value, ...]] = field(default_factory=dict)
+    constraints: tuple[Asker, ...] = ()
+    backends: tuple[str, ...] = ()
+    archs: tuple[str, ...] = ()
+    kind: str | None = None
+
+    def suits(self, device: PlanDevice) -> bool:
+        if isinstance(self.source, Mapping):
+            has_source = device.backend in self.source
+        else:
+            suffix = Path((self.source and source_of(self.source).path) or "").suffix
+            has_source = device.backend in (self.backends or _SUFFIXES.get(suffix, NAMES))
+        return (
+            has_source
+            and device.backend in (self.backends or NAMES)
+            and any(_includes(arch, device.arch) for arch in self.archs or (device.arch,))
+            and self.kind in (None, device.kind)
+        )
+
+    def check_config(self, config: Values) -> None:
+        for name in config:
+            if name not in self.tunables:
+                raise unknown(f"tunable of {self.name}", name, self.tunables)
+
+
+def _includes(arch: str, device_arch: str) -> bool:
+    """`sm_80+` is that one and all later ones."""
+    least, actual = re.fullmatch(r"sm_(\d+)\+", arch), re.match(r"sm_(\d+)", device_arch)
+    if least:
+        return actual is not None and int(actual[1]) >= int(least[1])
+    return targets.runs_on(arch, device_arch)
+
+
+def suited(algorithms: Sequence[Algorithm], device: PlanDevice, op: str) -> list[Algorithm]:
+    found = [algorithm for algorithm in algorithms if algorithm.suits(device)]
+    if not found:
+        listed = ", ".join(algorithm.name for algorithm in algorithms)
+        raise ArgumentError(
+            f"no plan of {op} ({listed}) is for this {device.kind}: {device.backend}, {device.arch}"
+        )
+    return found
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A plan, and the units that its binaries come from."""
+
+    plan: model.Plan
+    units: tuple[Unit, ...]
+    places: tuple[str, ...]  # the file and line of each step
+
+    def check(self, binaries: Sequence[Binary]) -> None:
+        """Raise OpError if a launch does not fit its kernel."""
+        for step, place in zip(self.plan.steps, self.places, strict=True):
+            try:
+                operands.check_step(step, binaries)
+            except ArgumentError as error:
+                raise OpError(f"{place}: {error}") from None
+
+
+class Tracer:
+    """Traces an op's plans for one kind of device. It reads each source once."""
+
+    def __init__(self, interface: Interface, device: PlanDevice) -> None:
+        self.interface, self.device = interface, device
+        self._snapshot: Callable[[Source, Path], Snapshot] = functools.cache(snapshot.take)
+
+    def trace(self, algorithm: Algorithm, config: Values, statics: Values) -> Trace:
+        builds: list[tuple[Snapshot, dict[str, str]]] = []
+        places: list[str] = []
+
+        def binary_of(source: Sources | None, defines: Mapping[str, object] | None) -> int:
+            taken = self._snapshot(self._source(source or algorithm.source), algorithm.folder)
+            wanted = {**statics, **config} if defines is None else defines
+            build = taken, macros(type_macros(wanted, self.device.backend), taken)
+            if build not in builds:
+                builds.append(build)
+            return builds.index(build)
+
+        def on_step() -> None:
+            caller = sys._getframe(3)  # on_step, Planner._add, Planner.launch, the plan
+            places.append(f"{caller.f_code.co_filename}:{caller.f_lineno}")
+
+        planner = Planner(self.interface, self.device, binary_of, on_step)
+        algorithm.function({**self._symbolic(statics), **config}, planner)
+        plan = planner._plan()
+        launches = [step for step in plan.steps if isinstance(step, model.LaunchStep)]
+        units = (
+            Unit(
+                taken,
+                defines,
+                tuple(sorted({step.kernel for step in launches if step.binary == index})),
+                self.device.backend,
+                self.device.arch,
+            )
+            for index, (taken, defines) in enumerate(builds)
+        )
+        return Trace(plan, tuple(units), tuple(places))
+
+    def _source(self, source: Sources | None) -> Source:
+        chosen = source.get(self.device.backend) if isinstance(source, Mapping) else source
+        if chosen is None:
+            raise ArgumentError(f"{self.interface.name} has no source= for {self.device.backend}")
+        return source_of(chosen)
+
+    def _symbolic(self, statics: Values) -> dict[str, object]:
+        interface = self.interface
+        names: dict[str, object] = {
+            n: Expr(n) for n in (*interface.sizes, *interface.stride_symbols)
+        }
+        for scalar in interface.scalars:
+            names[scalar.name] = Expr(
+                scalar.name, is_float=kind_of(dtype_of(scalar.dtype)) == "float"
+            )
+        for spec in interface.arrays:
+            shape, strides = (
+                tuple(substitute(term, statics) for term in terms)
+                for terms in (spec.shape, spec.strides)
+            )
+            dtype = element_type(spec.dtype, statics).name
+            names[spec.name] = PlanArray(
+                model.View("argument", spec.name, dtype, 0, shape, strides)
+            )
+        return {**names, **statics}

@@ -1,0 +1,99 @@
+"""The arrays that a plan function sees."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import msgspec
+
+from kernelrig.abi.dtypes import DType, dtype_of
+from kernelrig.errors import ArgumentError
+from kernelrig.plan.executable import FULL_ALIGNMENT, alignment_symbol
+from kernelrig.plan.model import View
+from kernelrig.plan.symbolic import Expr, Size, size_of, term_of
+
+
+class PlanArray:
+    """An argument or scratch, with a symbolic shape. It slices like NumPy's, without steps."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    def __repr__(self) -> str:
+        return f"<{self._view.name}: {self.dtype}{list(self.shape)}>"
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self._view.dtype)
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        return tuple(map(size_of, self._view.shape))
+
+    @property
+    def strides(self) -> tuple[Size, ...]:
+        """In elements."""
+        return tuple(map(size_of, self._view.strides))
+
+    @property
+    def ndim(self) -> int:
+        return len(self._view.shape)
+
+    @property
+    def size(self) -> Size:
+        sizes: Any = self.shape
+        product: Size = math.prod(sizes)
+        return product
+
+    @property
+    def mT(self) -> PlanArray:
+        """The same memory with its last two axes swapped."""
+        if self.ndim < 2:
+            raise ArgumentError(f"{self} has no two axes to swap")
+        *batch, rows, columns = zip(self.shape, self.strides, strict=True)
+        return self._with(size_of(self._view.offset), [*batch, columns, rows])
+
+    def aligned(self, nbytes: int) -> Expr:
+        """A condition for `p.require`: its address is a multiple of `nbytes`."""
+        if not 0 < nbytes <= FULL_ALIGNMENT or nbytes & (nbytes - 1):
+            raise ArgumentError(
+                f"aligned() takes a power of two up to {FULL_ALIGNMENT}, got {nbytes}"
+            )
+        view = self._view
+        base = Expr(alignment_symbol(view.name) if view.space == "argument" else FULL_ALIGNMENT)
+        offset = Expr(view.offset) * self.dtype.itemsize
+        return base >= nbytes if view.offset == 0 else (base >= nbytes) & (offset % nbytes == 0)
+
+    def __getitem__(self, key: Size | slice | tuple[Size | slice | None, ...] | None) -> PlanArray:
+        offset, kept = size_of(self._view.offset), list[tuple[Size, Size]]()
+        axes = list(zip(self.shape, self.strides, strict=True))
+        for index in key if isinstance(key, tuple) else (key,):
+            if index is None:
+                kept.append((1, 0))
+                continue
+            if not axes:
+                raise ArgumentError(f"too many indices for {self}")
+            size, stride = axes.pop(0)
+            if not isinstance(index, slice):
+                offset += _from_start(index, size) * stride
+            elif index.step is None:
+                start = 0 if index.start is None else _from_start(index.start, size)
+                stop = size if index.stop is None else _from_start(index.stop, size)
+                offset += start * stride
+                kept.append((stop - start, stride))
+            else:
+                raise ArgumentError("a slice in a plan has no step")
+        return self._with(offset, kept + axes)
+
+    def __iter__(self) -> Any:
+        return (self[index] for index in range(self.shape[0]))
+
+    def _with(self, offset: Size, axes: list[tuple[Size, Size]]) -> PlanArray:
+        shape, strides = (tuple(term_of(axis[part]) for axis in axes) for part in (0, 1))
+        changed = {"offset": term_of(offset), "shape": shape, "strides": strides}
+        return PlanArray(msgspec.structs.replace(self._view, **changed))
+
+
+def _from_start(index: Size, size: Size) -> Size:
+    return size + index if isinstance(index, int) and index < 0 else index

@@ -1,0 +1,248 @@
+"""An op as a function of arrays. A new kind of call is resolved here; repeats stay in C."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kernelrig import workspace as layouts
+from kernelrig.abi.dtypes import dtype_of
+from kernelrig.errors import ArgumentError, NoVariantError, unknown
+from kernelrig.launch import _fast, native
+from kernelrig.launch.program import Program
+from kernelrig.memory import device as devices
+from kernelrig.memory import frameworks
+from kernelrig.memory.array import DeviceArray
+from kernelrig.memory.device import Device
+from kernelrig.plan.executable import FULL_ALIGNMENT, Executable, alignment_symbol, environment
+from kernelrig.plan.interface import ArrayLayout, ArraySpec, Interface, ScalarSpec
+from kernelrig.plan.scratch import unshared_layout
+from kernelrig.plan.terms import Value, Values, symbols_in
+
+CACHED_CALLS = 1024  # kinds of call that stay resolved, for each op
+
+_Arrays: TypeAlias = tuple[tuple[str, ArrayLayout, int], ...]  # name, layout, alignment
+
+
+@dataclass(frozen=True)
+class Resolved:
+    program: Program
+    workspace: layouts.Layout
+    unshared_nbytes: int
+    outputs: tuple[ArrayLayout, ...]
+    explanation: str
+
+
+@dataclass(frozen=True)
+class _Call:
+    device: Device
+    given: dict[str, Any]  # by name, as the caller passed them
+    arrays: dict[str, DeviceArray]
+    resolved: Resolved
+
+
+class CallableOp(_fast.Dispatcher):
+    """`op(*inputs, out=None, workspace=None, stream=None)`.
+
+    Inputs come in the op's order or by name; so may a size or static that no array shows. It
+    returns its outputs (or else the arrays that it updated), which like its scratch come from the
+    inputs' framework. It never waits for the device.
+    """
+
+    def __init__(self, interface: Interface, keyed: Collection[str]) -> None:
+        """`keyed` names the scalars whose value, not just their type, decides what runs."""
+        self._interface = interface
+        self.__name__ = interface.name
+        in_shapes = {
+            n for a in interface.arrays for t in a.shape + a.strides for n in symbols_in(t)
+        }
+        self._keyed = {*keyed, *in_shapes}
+        self._resolve = functools.lru_cache(CACHED_CALLS)(self._resolve_anew)
+        self._routes_lock = threading.Lock()
+        inputs = [
+            (s.name, native.POINTER, False, None)
+            if isinstance(s, ArraySpec)
+            else (s.name, native.number(dtype_of(s.dtype)), s.name in self._keyed, s.default)
+            for s in interface.inputs
+        ]
+        self._updated = [spec.name for spec in interface.arrays if spec.role == "inout"]
+        self._prepare(
+            inputs, len(interface.outputs), tuple(map(interface.slots.__getitem__, self._updated))
+        )
+
+    def __repr__(self) -> str:
+        return f"<op {self.__name__}({', '.join(spec.name for spec in self._interface.inputs)})>"
+
+    def explain(self, *args: Any, out: Any = None, **named: Any) -> str:
+        """Which variant such a call runs, and why; or why none can."""
+        try:
+            return self._read(args, named, out).resolved.explanation
+        except NoVariantError as error:
+            return str(error)
+
+    def supports(self, *args: Any, out: Any = None, **named: Any) -> bool:
+        """Whether such a call would run."""
+        try:
+            self._read(args, named, out)
+        except (ArgumentError, NoVariantError):
+            return False
+        return True
+
+    def workspace_nbytes(
+        self, *args: Any, out: Any = None, shared: bool = True, **named: Any
+    ) -> int:
+        """The size of the `workspace=` that such a call needs; or would, if no scratch `shared`."""
+        resolved = self._read(args, named, out).resolved
+        return resolved.workspace.size if shared else resolved.unshared_nbytes
+
+    def _call_checked(
+        self,
+        args: Sequence[Any],
+        named: Mapping[str, Any],
+        out: Any,
+        workspace: Any,
+        stream: Any,
+        key: bytes | None,
+    ) -> Any:
+        """Where the compiled path sends each call that it has no route for."""
+        call = self._read(args, named, out)
+        device, resolved, arrays = call.device, call.resolved, dict(call.arrays)
+        scratch = None if workspace is None else self._workspace(workspace, call)
+        used = [*arrays.values(), *([] if scratch is None else [scratch])]
+        framework = frameworks.leading(used)
+        current = framework.stream(device)
+        handle = current if stream is None else frameworks.stream_handle(stream, device)
+
+        def allocator(layout: ArrayLayout) -> Callable[[], Any]:
+            return framework.allocator(device, layout.shape, layout.dtype, layout.strides)
+
+        allocators = tuple(map(allocator, resolved.outputs)) if out is None else ()
+        bytes_needed = ArrayLayout(np.dtype(np.uint8), (resolved.workspace.size,), (1,))
+        borrow = allocator(bytes_needed) if scratch is None and bytes_needed.size else None
+        # Memory is safe to drop early only on the stream that it was allocated for.
+        with (
+            contextlib.nullcontext() if handle == current else frameworks.on_stream(device, handle)
+        ):
+            made = [allocate() for allocate in allocators]
+            if borrow is not None:
+                scratch = frameworks.adopt(borrow(), device)
+        for spec, output in zip(self._interface.outputs, made, strict=False):
+            arrays[spec.name] = frameworks.adopt(output, device)
+        slots = [
+            spec.pack(call.given[spec.name])
+            if isinstance(spec, ScalarSpec)
+            else arrays[spec.name]._span
+            for spec in (*self._interface.inputs, *self._interface.outputs)
+        ]
+        frameworks.order(used, handle)
+        resolved.program.run([*slots, None if scratch is None else scratch._span], handle)
+        frameworks.protect(used, handle)
+        if key is not None and resolved.program.steps is not None:
+            self._remember(key, _fast.Route(resolved.program.steps, allocators, borrow))
+        if out is not None:
+            return out
+        results = [*map(framework.hand_over, made)] or [call.given[name] for name in self._updated]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _remember(self, key: bytes, route: _fast.Route) -> None:
+        with self._routes_lock:
+            if len(self._routes) >= CACHED_CALLS:
+                del self._routes[next(iter(self._routes))]
+            self._routes[key] = route
+
+    def _workspace(self, workspace: object, call: _Call) -> DeviceArray:
+        needed = call.resolved.workspace
+        array = self._adopt("workspace", workspace, call.device, written=True)
+        fits = array.nbytes >= needed.size and array.alignment >= needed.alignment
+        if needed.size and not (fits and array.is_contiguous):
+            raise ArgumentError(
+                f"{self.__name__}: the workspace must be {needed.size} contiguous bytes aligned to "
+                f"{needed.alignment}, got {array.nbytes} aligned to {array.alignment}"
+            )
+        return array
+
+    def _adopt(self, name: str, value: object, device: Device, *, written: bool) -> DeviceArray:
+        try:
+            array = frameworks.adopt(value, device)
+        except ArgumentError as error:
+            raise ArgumentError(
+                f"{self.__name__}: {name!r} is a device array, got {error}"
+            ) from None
+        if written and array.readonly:
+            raise ArgumentError(f"{self.__name__}: {name!r} is written, got a read-only array")
+        return array
+
+    def _given(self, args: Sequence[Any], named: Mapping[str, Any], out: Any) -> dict[str, Any]:
+        interface = self._interface
+        inputs = [spec.name for spec in interface.inputs]
+        if len(args) > len(inputs):
+            raise ArgumentError(f"{self!r} got {len(args)} arguments; outputs go in out=")
+        given = dict(zip(inputs, args, strict=False))
+        for name, value in named.items():
+            if name not in (known := (*inputs, *interface.sizes, *interface.statics)):
+                raise unknown(f"argument of {self.__name__}", name, known)
+            if name in given:
+                raise ArgumentError(f"{self.__name__}: {name!r} was given twice")
+            given[name] = value
+        for spec in interface.scalars:
+            if spec.default is not None:
+                given.setdefault(spec.name, spec.default)
+        if missing := [name for name in inputs if name not in given]:
+            raise ArgumentError(f"{self!r} lacks {', '.join(missing)}")
+        if out is not None:
+            outputs = out if isinstance(out, tuple | list) else (out,)
+            if len(outputs) != len(interface.outputs):
+                raise ArgumentError(
+                    f"{self.__name__} has {len(interface.outputs)} outputs, got {len(outputs)}"
+                )
+            given |= {spec.name: o for spec, o in zip(interface.outputs, outputs, strict=True)}
+        return given
+
+    def _read(self, args: Sequence[Any], named: Mapping[str, Any], out: Any) -> _Call:
+        interface, given = self._interface, self._given(args, named, out)
+        specs = [spec for spec in interface.arrays if spec.name in given]
+        places = (frameworks.location(given[spec.name]) for spec in specs)
+        device = devices.device(next((p for p in places if p not in (None, "host")), None))
+        arrays = {
+            spec.name: self._adopt(spec.name, given[spec.name], device, written=spec.role != "in")
+            for spec in specs
+        }
+        described = tuple(
+            (name, ArrayLayout(array.dtype, array.shape, array.strides), _alignment(array))
+            for name, array in arrays.items()
+        )
+        numbers = {name: value for name, value in given.items() if name not in interface.slots}
+        try:
+            for spec in interface.scalars:
+                seen = spec.rounded(given[spec.name])
+                numbers[spec.name] = seen if spec.name in self._keyed else 0
+            resolved = self._resolve(device, described, tuple(numbers.items()))
+        except ArgumentError as error:
+            raise type(error)(f"{self.__name__}: {error}") from None
+        return _Call(device, given, arrays, resolved)
+
+    def _resolve_anew(
+        self, device: Device, arrays: _Arrays, numbers: tuple[tuple[str, Value], ...]
+    ) -> Resolved:
+        interface = self._interface
+        values = interface.bind({name: layout for name, layout, _ in arrays}, dict(numbers))
+        values |= {alignment_symbol(name): alignment for name, _, alignment in arrays}
+        return self._select(device, environment(interface, values, device.info))
+
+    def _select(self, device: Device, env: Values) -> Resolved:
+        """What runs a call with these values."""
+        raise NotImplementedError
+
+
+def _alignment(array: DeviceArray) -> int:
+    return min(array.alignment, FULL_ALIGNMENT) if array.size else FULL_ALIGNMENT
+
+
+def resolve(executable: Executable, env: Values, explanation: str) -> Resolved:
+    outputs = tuple(spec.layout(env) for spec in executable.interface.outputs)
+    unshared = unshared_layout(executable.lifetimes(env))
+    return Resolved(*executable.packed(env), unshared.size, outputs, explanation)

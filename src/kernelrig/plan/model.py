@@ -1,0 +1,132 @@
+"""A plan, as the data that is hashed, stored and shipped."""
+
+from collections.abc import Iterator
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from kernelrig.plan.terms import Node, Term, symbols_in
+
+MAX_STEPS = 4096
+MAX_SCRATCH = 60
+
+Terms: TypeAlias = tuple[Term, ...]
+
+
+class View(msgspec.Struct, frozen=True, tag="view"):
+    """Part of an argument or of scratch. Offset and strides count elements."""
+
+    space: Literal["argument", "scratch"]
+    name: str
+    dtype: str
+    offset: Term
+    shape: Terms
+    strides: Terms
+
+
+class Symbol(msgspec.Struct, frozen=True, tag="symbol"):
+    """A `__constant__` or `__device__` variable in one of the plan's binaries."""
+
+    binary: int
+    name: str
+
+
+class Number(msgspec.Struct, frozen=True, tag="number"):
+    """Converted to whatever type the kernel declares."""
+
+    value: Term
+
+
+class ScalarArgument(msgspec.Struct, frozen=True, tag="scalar"):
+    name: str
+    dtype: str
+
+
+class Constant(msgspec.Struct, frozen=True, tag="constant"):
+    """A NumPy value. `dtype` is None for a struct."""
+
+    dtype: str | None
+    data: bytes
+
+
+class TensorMap(msgspec.Struct, frozen=True, tag="tensor_map"):
+    view: View
+    box: tuple[int, ...]
+    swizzle: int
+
+
+class Field(msgspec.Struct, frozen=True):
+    name: str
+    offset: int
+    dtype: str | None
+    value: View | Number | ScalarArgument | Constant | TensorMap
+
+
+class StructValue(msgspec.Struct, frozen=True, tag="struct"):
+    nbytes: int
+    fields: tuple[Field, ...]
+
+
+Operand: TypeAlias = (
+    View | Symbol | Number | ScalarArgument | Constant | TensorMap | StructValue | None
+)
+
+
+class LaunchStep(msgspec.Struct, frozen=True, tag="launch"):
+    binary: int
+    kernel: str
+    args: tuple[Operand, ...]
+    grid: Terms
+    block: Terms
+    shared: Term
+    cluster: Terms | None
+
+
+class FillStep(msgspec.Struct, frozen=True, tag="fill"):
+    target: View | Symbol
+    element: bytes
+
+
+class CopyStep(msgspec.Struct, frozen=True, tag="copy"):
+    target: View | Symbol
+    source: View | Symbol
+
+
+Step: TypeAlias = LaunchStep | FillStep | CopyStep
+
+
+class Scratch(msgspec.Struct, frozen=True):
+    name: str
+    dtype: str
+    count: Term
+    align: int
+
+
+class Plan(msgspec.Struct, frozen=True):
+    guards: Terms
+    scratch: tuple[Scratch, ...]
+    steps: tuple[Step, ...]
+
+
+def parts(value: object) -> Iterator[object]:
+    """`value` and all that it holds, down to whole terms."""
+    yield value
+    if isinstance(value, msgspec.Struct) and not isinstance(value, Node):
+        value = msgspec.structs.astuple(value)
+    if isinstance(value, tuple):
+        for member in value:
+            yield from parts(member)
+
+
+def symbols_used(plan: Plan) -> set[str]:
+    """Every name that the plan's arithmetic reads. A scalar that is only passed on is not one."""
+    found: list[Term] = list(plan.guards)
+    for part in parts(plan):
+        match part:
+            case View(offset=offset, shape=shape, strides=strides):
+                found += (offset, *shape, *strides)
+            case LaunchStep(grid=grid, block=block, shared=shared, cluster=cluster):
+                found += (*grid, *block, shared, *(cluster or ()))
+            case Number(value=term) | Scratch(count=term):
+                found.append(term)
+    return {name for term in found for name in symbols_in(term)}

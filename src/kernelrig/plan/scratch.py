@@ -1,0 +1,90 @@
+"""Laying out a plan's scratch, so that buffers whose lifetimes do not meet share memory."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kernelrig import workspace
+from kernelrig.abi.dtypes import dtype_of
+from kernelrig.errors import ArgumentError
+from kernelrig.plan.model import Plan, View, parts
+from kernelrig.plan.terms import Values, evaluate
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """A scratch buffer, live from its first step to its last."""
+
+    name: str
+    nbytes: int
+    align: int
+    first: int
+    last: int
+
+    def meets(self, other: "Lifetime") -> bool:
+        return self.first <= other.last and other.first <= self.last
+
+    def part(self) -> workspace.Layout:
+        return workspace.part(self.name, self.nbytes, self.align)
+
+
+def lifetimes(plan: Plan, values: Values, base_alignment: int) -> list[Lifetime]:
+    if not plan.scratch:
+        return []
+    uses: dict[str, list[int]] = {}
+    for index, step in enumerate(plan.steps):
+        for part in parts(step):
+            if isinstance(part, View) and part.space == "scratch":
+                uses.setdefault(part.name, []).append(index)
+    found = []
+    for scratch in plan.scratch:
+        if steps := uses.get(scratch.name):
+            if (count := evaluate(scratch.count, values)) < 0:
+                raise ArgumentError(f"{scratch.name} would have {count} elements")
+            nbytes = count * dtype_of(scratch.dtype).itemsize
+            align = max(scratch.align, base_alignment)
+            found.append(Lifetime(scratch.name, nbytes, align, steps[0], steps[-1]))
+    return found
+
+
+def shared_layout(buffers: Sequence[Lifetime]) -> workspace.Layout:
+    """The smaller of two packings: one suits nested phases, the other a chain of hand-overs."""
+    return min((_pack(buffers, peel) for peel in (_longest, _lane)), key=lambda each: each.size)
+
+
+def unshared_layout(buffers: Sequence[Lifetime]) -> workspace.Layout:
+    return workspace.sequence(*(buffer.part() for buffer in buffers))
+
+
+def _pack(
+    buffers: Sequence[Lifetime], peel: Callable[[Sequence[Lifetime]], list[Lifetime]]
+) -> workspace.Layout:
+    """Phases overlay each other. Within one, `peel` takes buffers out until it falls apart."""
+    row = []
+    while len(phases := _phases(buffers)) == 1:
+        taken = peel(buffers)
+        row.append(workspace.union(*(buffer.part() for buffer in taken)))
+        buffers = [buffer for buffer in buffers if buffer not in taken]
+    return workspace.sequence(*row, workspace.union(*(_pack(phase, peel) for phase in phases)))
+
+
+def _phases(buffers: Sequence[Lifetime]) -> list[list[Lifetime]]:
+    phases: list[list[Lifetime]] = []
+    end = -1
+    for buffer in sorted(buffers, key=lambda each: each.first):
+        if buffer.first > end:
+            phases.append([])
+        phases[-1].append(buffer)
+        end = max(end, buffer.last)
+    return phases
+
+
+def _longest(buffers: Sequence[Lifetime]) -> list[Lifetime]:
+    return [max(buffers, key=lambda each: each.last - each.first)]
+
+
+def _lane(buffers: Sequence[Lifetime]) -> list[Lifetime]:
+    lane: list[Lifetime] = []
+    for buffer in sorted(buffers, key=lambda each: -each.nbytes):
+        if not any(map(buffer.meets, lane)):
+            lane.append(buffer)
+    return lane

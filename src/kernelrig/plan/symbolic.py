@@ -1,0 +1,152 @@
+"""Sizes that are not known yet, with Python's operators."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeAlias, overload
+
+import numpy as np
+
+from kernelrig.errors import ArgumentError
+from kernelrig.plan import terms
+from kernelrig.plan.terms import Operator, Term
+
+MAX_DEPTH = 100
+MAX_NODES = 10_000
+_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+
+
+def _operator(op: Operator, *, reflected: bool = False) -> Callable[[Expr, Any], Expr]:
+    def method(self: Expr, other: Any) -> Expr:
+        return _apply(op, other, self) if reflected else _apply(op, self, other)
+
+    return method
+
+
+class Expr:
+    """An integer, or a scalar argument, whose value comes with each call."""
+
+    __array_ufunc__ = None  # NumPy's scalars must leave the arithmetic to us
+
+    def __init__(self, term: Term, *, is_float: bool = False, depth: int = 1, nodes: int = 1):
+        self.term = term
+        self._is_float, self._depth, self._nodes = is_float, depth, nodes
+
+    def __repr__(self) -> str:
+        return terms.show(self.term)
+
+    def __bool__(self) -> NoReturn:
+        raise ArgumentError(
+            f"a plan cannot branch on `{self}`, which is known only at each call: state it with "
+            "p.require(...), and write the other case as another plan. For min, max, and, or: "
+            "kr.minimum, kr.maximum, &, |"
+        )
+
+    def __index__(self) -> NoReturn:
+        raise ArgumentError(
+            f"`{self}` is known only at each call, so a plan cannot loop over it or make it an "
+            "int: make it static, or bound it with p.require(...)"
+        )
+
+    def __truediv__(self, other: object) -> NoReturn:
+        raise ArgumentError("a plan has integer arithmetic only: use // or kr.cdiv")
+
+    def __neg__(self) -> Expr:
+        return 0 - self
+
+    def __invert__(self) -> Expr:
+        return self == 0
+
+    def __lshift__(self, bits: int) -> Expr:
+        return self * (1 << bits)
+
+    def __rshift__(self, bits: int) -> Expr:
+        return self // (1 << bits)
+
+    def __eq__(self, other: object) -> Expr:  # type: ignore[override]
+        return _apply("==", self, other)
+
+    def __ne__(self, other: object) -> Expr:  # type: ignore[override]
+        return _apply("!=", self, other)
+
+    __rtruediv__ = __truediv__
+    __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", reflected=True)
+    __mod__, __rmod__ = _operator("%"), _operator("%", reflected=True)
+    __and__, __rand__ = _operator("&"), _operator("&", reflected=True)
+    __or__, __ror__ = _operator("|"), _operator("|", reflected=True)
+    __lt__, __le__ = _operator("<"), _operator("<=")
+    __gt__, __ge__ = _operator(">"), _operator(">=")
+
+
+Size: TypeAlias = int | Expr
+
+
+def _lift(value: object) -> Expr:
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, numbers.Integral | np.bool_):
+        return Expr(int(value))
+    if isinstance(value, numbers.Real):
+        return Expr(float(value), is_float=True)
+    raise ArgumentError(f"expected a number or a symbolic size, got {value!r:.60}")
+
+
+def _apply(op: Operator, left: object, right: object) -> Expr:
+    a, b = _lift(left), _lift(right)
+    if op not in _COMPARISONS and (a._is_float or b._is_float):
+        raise ArgumentError(f"a plan has integer arithmetic only, and `{a} {op} {b}` has a float")
+    depth, nodes = 1 + max(a._depth, b._depth), 1 + a._nodes + b._nodes
+    if depth > MAX_DEPTH or nodes > MAX_NODES:
+        raise ArgumentError(f"an expression may nest {MAX_DEPTH} deep and have {MAX_NODES} parts")
+    return Expr(terms.combine(op, a.term, b.term), depth=depth, nodes=nodes)
+
+
+def term_of(size: object) -> Term:
+    """The term of an integer, symbolic or not."""
+    lifted = _lift(size)
+    if lifted._is_float:
+        raise ArgumentError(f"expected an integer, got {size!r}")
+    return lifted.term
+
+
+def size_of(term: Term) -> Size:
+    """A plain `int` where `term` is one, so that a plan may branch on it."""
+    return term if isinstance(term, int) else Expr(term)
+
+
+def symbols(names: str) -> tuple[Expr, ...]:
+    """`m, n = kr.symbols("m n")`: sizes for the shapes and strides of an op's arguments."""
+    listed = names.replace(",", " ").split()
+    for name in listed:
+        if not name.isidentifier():
+            raise ArgumentError(f"{name!r} cannot be the name of a size")
+    return tuple(map(Expr, listed))
+
+
+@overload
+def cdiv(size: int, step: int) -> int: ...
+@overload
+def cdiv(size: Size, step: Size) -> Size: ...
+def cdiv(size: Size, step: Size) -> Size:
+    """`size / step`, rounded up."""
+    return (size + (step - 1)) // step
+
+
+def minimum(first: Size, *others: Size) -> Size:
+    """`min` for sizes that may be symbolic."""
+    return _reduce("min", first, others)
+
+
+def maximum(first: Size, *others: Size) -> Size:
+    """`max` for sizes that may be symbolic."""
+    return _reduce("max", first, others)
+
+
+def _reduce(op: Operator, result: Size, others: tuple[Size, ...]) -> Size:
+    for other in others:
+        result = _apply(op, result, other)
+    return result.term if isinstance(result, Expr) and isinstance(result.term, int) else result
