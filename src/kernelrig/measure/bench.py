@@ -1,0 +1,164 @@
+"""Timing any callable."""
+
+import dataclasses
+import functools
+import statistics
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, cast
+
+import numpy as np
+
+from kernelrig import backends
+from kernelrig.abi.dtypes import DType
+from kernelrig.backends.protocol import Queue
+from kernelrig.errors import ArgumentError, unknown
+from kernelrig.measure import roofline, timer
+from kernelrig.measure.argument_copies import DeviceCopies, HostCopies, is_host_array
+from kernelrig.measure.statistics import StoppingRule
+from kernelrig.measure.subject import Subject
+from kernelrig.measure.timing import Timing
+from kernelrig.memory import device as devices
+from kernelrig.memory import frameworks
+from kernelrig.memory.device import Device
+
+
+def bench(
+    fn: Callable[..., object],
+    /,
+    *args: Any,
+    hot: bool = False,
+    flops: float | None = None,
+    nbytes: int | None = None,
+    max_time_ms: float | None = None,
+    **kwargs: Any,
+) -> Timing:
+    """Time `fn(*args, **kwargs)` where its arrays are, with a cold cache unless `hot`.
+
+    It runs on copies of the arrays, also those in lists, tuples and dicts, which keep their strides
+    and aliasing; yours are not changed. Arrays that `fn` reaches in other ways stay as they are.
+    `flops` and `nbytes` (by default, the arrays') give the rates. Sampling stops when the interval
+    is tight, or after `max_time_ms`.
+    """
+    device, subject, dtype = subject_of(fn, args, kwargs, hot=hot)
+    rule = timer.default_rule(device)
+    if max_time_ms is not None:
+        rule = dataclasses.replace(rule, max_time_s=max_time_ms / 1e3)
+    (measured,) = timer.measure(device, [subject], rule)
+    if nbytes is None:
+        nbytes = subject.copies.nbytes if subject.copies else 0
+    return roofline.rated(
+        measured.timing, None if measured.on_host else device, flops, nbytes, dtype
+    )
+
+
+def do_bench(
+    fn: Callable[[], object],
+    warmup: float = 25,
+    rep: float = 100,
+    grad_to_none: Sequence[Any] | None = None,
+    quantiles: Sequence[float] | None = None,
+    return_mode: Literal["min", "max", "mean", "median", "all"] = "mean",
+) -> float | list[float]:
+    """Triton's `do_bench`: milliseconds for `fn()`, with the cache evicted before each run.
+
+    `rep` is the most that sampling may take, in milliseconds. `warmup` is not needed: warming goes
+    on until the clocks are steady.
+    """
+    summaries: dict[str, Callable[[list[float]], Any]] = {
+        "min": min,
+        "max": max,
+        "mean": statistics.fmean,
+        "median": statistics.median,
+        "all": list,
+    }
+    if return_mode not in summaries:
+        raise unknown("return_mode", return_mode, summaries)
+
+    def run(_: int) -> object:
+        for tensor in grad_to_none or ():
+            tensor.grad = None
+        return fn()
+
+    device = _likely_device(lambda: run(0))
+    rule = StoppingRule(rep / 1e3, timer.default_rule(device).precision)
+    (measured,) = timer.measure(device, [Subject(run, None, foreign=True)], rule)
+    times_ms = [time_us / 1e3 for time_us in measured.samples_us]
+    if quantiles is None:
+        summary: float | list[float] = summaries[return_mode](times_ms)
+        return summary
+    found = [float(each) for each in np.quantile(times_ms, quantiles)]
+    return found[0] if len(found) == 1 else found
+
+
+def subject_of(
+    fn: Callable[..., object],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    *,
+    hot: bool = False,
+    touched: int | None = None,
+) -> tuple[Device | None, Subject, DType | None]:
+    """The device that the call's arrays are on, the call over copies of them, and their type."""
+    if not callable(fn):
+        raise ArgumentError(f"bench takes a function and its arguments, got {fn!r:.60}")
+    leaves = list({id(leaf): leaf for leaf in _leaves((args, kwargs))}.values())
+    on_host = [leaf for leaf in leaves if is_host_array(leaf)]
+    placed = {
+        id(leaf): frameworks.location(leaf) for leaf in leaves if not isinstance(leaf, np.ndarray)
+    }
+    places = set(placed.values()) - {None, "host"}
+    if len(places) > 1:
+        raise ArgumentError(f"bench times one device, got arrays on {sorted(map(str, places))}")
+    if not places and not on_host:
+        call = functools.partial(fn, *args, **kwargs)
+        return _likely_device(call), Subject(lambda _: call(), None, hot, foreign=True), None
+    device = devices.device(places.pop()) if places else None
+    originals = (
+        [leaf for leaf in leaves if placed.get(id(leaf)) == device.id] if device else on_host
+    )
+    if device is not None:
+        device.synchronize()
+    rotated = DeviceCopies(device, originals, touched) if device else HostCopies(originals, touched)
+    if device is not None:
+        device.synchronize()
+    calls = [
+        _replaced((args, kwargs), dict(zip(map(id, originals), arrays, strict=True)))
+        for arrays in rotated.arrays
+    ]
+
+    def run(copy: int) -> object:
+        return fn(*calls[copy][0], **calls[copy][1])
+
+    rotated.watch(run)
+    dtype = frameworks.adopt(originals[0], device).dtype if device else None
+    return device, Subject(run, rotated.copies, hot, foreign=True), dtype
+
+
+def _likely_device(run: Callable[[], object]) -> Device | None:
+    """Where a function without array arguments runs. If nothing gets there, the host is timed."""
+    opened = devices.opened()
+    for queue in (each for each in opened if isinstance(each._backend, Queue)):
+        if cast(Queue, queue._backend).profile(run) is not None:
+            return queue
+    gpus = backends.present("cuda") or backends.present("hip")
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        return devices.device(gpus[torch.cuda.current_device()].id)
+    ours = [each for each in opened if each.info in gpus]
+    return ours[-1] if ours else devices.device(gpus[0].id) if gpus else None
+
+
+def _leaves(value: Any) -> Iterator[object]:
+    if type(value) in (list, tuple, dict):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(member)
+    else:
+        yield value
+
+
+def _replaced(value: Any, replacements: Mapping[int, object]) -> Any:
+    if type(value) is dict:
+        return {key: _replaced(member, replacements) for key, member in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_replaced(member, replacements) for member in value)
+    return replacements.get(id(value), value)

@@ -1,0 +1,112 @@
+"""Timing an op's plans, and its baseline, on one problem."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelrig.measure import bench, roofline, timer
+from kernelrig.measure.fixture import Fixture, flavour, to_torch, torch_drives
+from kernelrig.measure.instruments import instruments_of
+from kernelrig.measure.statistics import StoppingRule
+from kernelrig.measure.subject import Copies, Rotated, Subject, copies_needed
+from kernelrig.measure.timing import Timing
+from kernelrig.memory.array import DeviceArray, strided
+from kernelrig.plan.executable import Executable
+
+
+class Contest:
+    """The problem's data in rotated copies, on which every candidate runs."""
+
+    def __init__(self, fixture: Fixture, *, hot: bool = False) -> None:
+        self._fixture, self._device, self._hot = fixture, fixture.device, hot
+        self._names = list(fixture.layouts)
+        self._flops = fixture.truth.count_flops(fixture.values)
+        self._nbytes = fixture.truth.count_nbytes(fixture.values)
+        sizes = [layout.span_nbytes for layout in fixture.layouts.values()]
+        distinct = sum(
+            min(a.size * a.dtype.itemsize, a.span_nbytes) for a in fixture.layouts.values()
+        )
+        self._touched = min(self._nbytes, distinct)
+        updated = [spec.name for spec in fixture.written if spec.role == "inout"]
+        count = 1 if hot else copies_needed(self._device.info.cache_nbytes, self._touched)
+        self._rotated = Rotated.allocate(self._device, "problem", sizes, count)
+        self._copies = Copies(
+            len(self._rotated.offsets), self._touched, self._load if updated else None
+        )
+        self._spans = [
+            {name: self._buffer(copy, name)._span for name in self._names}
+            for copy in range(self._copies.count)
+        ]
+        self._rotated.memory.fill(0)
+        self._load()
+        instruments_of(self._device).evict()
+
+    def _buffer(self, copy: int, name: str) -> DeviceArray:
+        nbytes = self._fixture.layouts[name].span_nbytes
+        return self._rotated.buffer(copy, self._names.index(name), nbytes)
+
+    def _load(self) -> None:
+        for name, original in self._fixture.originals.items():
+            self._buffer(0, name).copy_from(original)
+        self._rotated.replicate()
+
+    def _subject(self, executable: Executable) -> Subject:
+        device = self._device
+        program, _ = executable.packed(self._fixture.env)
+        scratch = device.pool("timing").device["scratch"]._span
+        slots = functools.cache(lambda copy: self._fixture.slots(self._spans[copy], scratch))
+        return Subject(
+            lambda copy: program.run(slots(copy), device._stream()), self._copies, self._hot
+        )
+
+    def time(
+        self,
+        executables: Sequence[Executable],
+        rule: StoppingRule,
+        cutoff_us: float = math.inf,
+        *,
+        with_baseline: bool = False,
+    ) -> tuple[list[Timing], Timing | None]:
+        """The plans' timings, taken in turns, and the baseline's if it is wanted and exists."""
+        needed = max((each.packed(self._fixture.env)[1].size for each in executables), default=0)
+        self._device.pool("timing").resize(
+            scratch=(1 << max(needed, 1 << 20).bit_length(), np.uint8)
+        )
+        subjects = [self._subject(executable) for executable in executables]
+        rival, on_device = self._baseline() if with_baseline else (None, False)
+        together = [*subjects, rival] if rival and on_device else subjects
+        measured = timer.measure(self._device, together, rule, cutoff_us)
+        if rival and not on_device:
+            measured += timer.measure(None, [rival], rule)
+        timings = [self.rated(each.timing, on_host=each.on_host) for each in measured]
+        return timings[: len(subjects)], timings[-1] if rival else None
+
+    def rated(self, timing: Timing, *, on_host: bool = False) -> Timing:
+        dtype = next(iter(self._fixture.layouts.values())).dtype
+        device = None if on_host else self._device
+        return roofline.rated(timing, device, self._flops, self._nbytes, dtype)
+
+    def _baseline(self) -> tuple[Subject | None, bool]:
+        """The library call that computes where the device does, and whether it is on the device."""
+        fixture, baselines = self._fixture, self._fixture.truth.baselines
+        on, on_device = flavour(self._device, baselines), self._device.info.kind != "cpu"
+        if on is None or (on_device and not (on == "torch" and torch_drives(self._device))):
+            return None, False
+        baseline, arrays = baselines[on], dict[str, Any]()
+        for name in set(baseline.names).intersection(self._names):
+            layout, memory = fixture.layouts[name], self._buffer(0, name)
+            if on_device:
+                arrays[name] = to_torch(fixture.view(name, memory))
+            else:
+                array = strided(memory.numpy(), layout.shape, layout.dtype, layout.strides)
+                arrays[name] = to_torch(array) if on == "torch" else array
+
+        def call(copies: dict[str, Any]) -> object:
+            return baseline({**fixture.values, **copies})
+
+        self._load()
+        _, subject, _ = bench.subject_of(call, (arrays,), {}, hot=self._hot, touched=self._touched)
+        return subject, on_device

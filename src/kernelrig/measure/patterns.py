@@ -1,0 +1,90 @@
+"""Seeded data for inputs."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from kernelrig.abi.dtypes import DType, HostArray, kind_of, limits
+from kernelrig.errors import unknown
+from kernelrig.memory.strides import Shape
+
+_PERIOD = 16_777_259  # a prime: longer arrays repeat, out of step with any row
+_Pattern: TypeAlias = Callable[[np.random.Generator, int, DType], HostArray]
+
+
+def _random(rng: np.random.Generator, count: int, dtype: DType) -> HostArray:
+    """Floats in [-1, 1), whose sums stay small enough to show a dropped term. Integers: any."""
+    if kind_of(dtype) == "float":
+        values = rng.random(count, np.float64 if dtype.itemsize == 8 else np.float32)
+        values *= 2
+        values -= 1
+        return values
+    low, high = map(int, limits(dtype))
+    return rng.integers(low, high, count, np.int64 if low else np.uint64, endpoint=True)
+
+
+def _integers(rng: np.random.Generator, count: int, dtype: DType) -> HostArray:
+    """So small that sums and products are exact."""
+    low, high = limits(dtype)
+    return rng.integers(int(max(low, -3)), int(min(high, 3)), count, np.int8, endpoint=True)
+
+
+def _trig(rng: np.random.Generator, count: int, dtype: DType) -> HostArray:
+    wave: HostArray = np.sin(np.arange(count) + rng.uniform(0, 2 * math.pi))
+    if kind_of(dtype) == "float":
+        return wave
+    low, high = limits(dtype)
+    return np.clip(100 * wave, low, high).round()
+
+
+def _serial(rng: np.random.Generator, count: int, dtype: DType) -> HostArray:
+    """0, 1, 2 and so on, starting again where the type is no longer exact."""
+    is_float = kind_of(dtype) == "float"
+    exact = 2 ** (ml_dtypes.finfo(dtype).nmant + 1) if is_float else int(limits(dtype)[1]) + 1
+    return np.arange(count) % min(exact, _PERIOD)
+
+
+def _zeros(rng: np.random.Generator, count: int, dtype: DType) -> HostArray:
+    return np.zeros(count, np.int8)
+
+
+def _special(rng: np.random.Generator, count: int, dtype: DType) -> HostArray:
+    """Random, with the values at the type's edges in one place out of eight."""
+    low, high = limits(dtype)
+    edges = [low, high, 0, 1]
+    if kind_of(dtype) == "float":
+        facts = ml_dtypes.finfo(dtype)
+        edges += [-0.0, float(facts.smallest_subnormal), math.inf, -math.inf, math.nan]
+    values = _random(rng, count, dtype).astype(dtype)
+    places = rng.permutation(count)[: max(count // 8, len(edges))]
+    values[places] = np.resize(np.array(edges, dtype), places.size)
+    return values
+
+
+_PATTERNS: dict[str, _Pattern] = {
+    "random": _random,
+    "integers": _integers,
+    "trig": _trig,
+    "serial": _serial,
+    "zeros": _zeros,
+    "special": _special,
+}
+NAMES = tuple(_PATTERNS)
+
+
+def check_name(pattern: str) -> None:
+    if pattern not in _PATTERNS:
+        raise unknown("pattern", pattern, _PATTERNS)
+
+
+def generate(pattern: str, rng: np.random.Generator, shape: Shape, dtype: DType) -> HostArray:
+    check_name(pattern)
+    if kind_of(dtype) == "complex":
+        lane = np.zeros((), dtype).real.dtype
+        return generate(pattern, rng, (*shape, 2), lane).view(dtype).reshape(shape)
+    count = math.prod(shape)
+    values = _PATTERNS[pattern](rng, min(count, _PERIOD), dtype).astype(dtype, copy=False)
+    return values.reshape(shape) if count == values.size else np.resize(values, shape)

@@ -1,0 +1,105 @@
+"""Timing stretches of a GPU stream with events, with the host's pace kept out."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, cast
+
+import numpy as np
+
+from kernelrig.backends.protocol import Event, Graph, Streams
+from kernelrig.errors import DeviceError
+from kernelrig.measure.instruments import instruments_of
+from kernelrig.memory.device import Device
+
+Work: TypeAlias = Callable[[], object]
+Lap: TypeAlias = tuple[Work | None, Work]  # what goes before, untimed, and what is timed
+
+_CYCLES_PER_S = 2e9  # near enough for a time limit
+_PATIENCE_S = 2.0
+_IDLE_S = 0.2
+_WARMING_S = (0.005, 0.5)  # at least, and at most
+
+
+class Stopwatch:
+    """Its stream must be current. It is held shut until all the work is queued behind it."""
+
+    def __init__(self, device: Device) -> None:
+        self._streams = cast(Streams, device._backend)
+        self._instruments = instruments_of(device)
+        self._flags = device._backend.allocate_host(8).view(np.uint32)
+        self._events: list[Event] = []
+        self._last_busy = -_IDLE_S
+        self.stream = self._streams.create_stream()
+
+    def try_laps(self, laps: Sequence[Lap], patience_s: float) -> list[float] | None:
+        """Microseconds for each lap, or None if queueing them outlasted `patience_s`."""
+        while len(self._events) < 2 * len(laps):
+            self._events.append(self._streams.create_event())
+        pairs = list(zip(self._events[::2], self._events[1::2], strict=True))[: len(laps)]
+        self._flags[:] = 0
+        cycles = int(patience_s * _CYCLES_PER_S)
+        self._instruments.module["gate"](self._flags.ctypes.data, cycles, grid=1, block=1)
+        try:
+            for (before, timed), (start, stop) in zip(laps, pairs, strict=True):
+                if before is not None:
+                    before()
+                start.record(self.stream)
+                timed()
+                stop.record(self.stream)
+        finally:
+            self._flags[0] = 1
+        self._streams.wait(self.stream)
+        self._last_busy = time.monotonic()
+        return None if self._flags[1] else [stop.us_since(start) for start, stop in pairs]
+
+    def laps(self, laps: Sequence[Lap]) -> list[float]:
+        """Microseconds for each lap, less what the events themselves take."""
+        overhead_us = self._overhead_us
+        return [max(elapsed - overhead_us, 0.0) for elapsed in self._raw(laps)]
+
+    def _raw(self, laps: Sequence[Lap]) -> list[float]:
+        for _ in range(3):
+            if (times := self.try_laps(laps, _PATIENCE_S)) is not None:
+                return times
+        raise DeviceError(
+            "launches block the host, so they cannot be timed. Is CUDA_LAUNCH_BLOCKING set, or a "
+            "profiler attached?"
+        )
+
+    def replayer(self, work: Work) -> tuple[Work, Graph] | None:
+        """`work` as a graph, and a function that launches it; None if it cannot be captured."""
+        graph = self._streams.capture(self.stream, work)
+        return None if graph is None else (functools.partial(graph.launch, self.stream), graph)
+
+    @functools.cached_property
+    def _overhead_us(self) -> float:
+        """What a graph between two events takes beyond its kernels: the line through two sizes."""
+        nothing = self._instruments.module["nothing"].bind(grid=1, block=1)
+        nothing()
+        medians = []
+        for count in (8, 40):
+            captured = self.replayer(lambda: [nothing() for _ in range(count)])  # noqa: B023
+            assert captured is not None
+            captured[0]()
+            medians.append(statistics.median(self._raw([(None, captured[0])] * 7)))
+        return max(medians[0] - (medians[1] - medians[0]) / 4, 0.0)
+
+    def warm_clocks(self) -> None:
+        """After a pause, keep the card busy until the same work takes the same time again."""
+        start = time.monotonic()
+        if start - self._last_busy < _IDLE_S:
+            return
+        self._instruments.evict()
+        while True:
+            times = self._raw([(None, self._instruments.evict)] * 16)
+            earlier, later = statistics.median(times[:8]), statistics.median(times[8:])
+            elapsed = time.monotonic() - start
+            if elapsed > _WARMING_S[0 if abs(earlier - later) < 0.01 * later else 1]:
+                return
+
+
+@functools.cache
+def stopwatch_of(device: Device) -> Stopwatch:
+    return Stopwatch(device)

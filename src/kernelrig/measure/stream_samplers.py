@@ -1,0 +1,182 @@
+"""Sampling on a GPU's stream, where a pair of events costs more than a short kernel."""
+
+import functools
+import math
+import time
+from typing import cast
+
+from kernelrig.backends.protocol import Streams, Tracer, UnjoinedStream
+from kernelrig.errors import ArgumentError
+from kernelrig.measure import samplers
+from kernelrig.measure.instruments import instruments_of
+from kernelrig.measure.samplers import Sampler
+from kernelrig.measure.stopwatch import Lap, Work, stopwatch_of
+from kernelrig.measure.subject import MAX_COPIES, Copies, Subject
+from kernelrig.memory.device import Device
+
+_REPLAY_US = 200  # long enough that the events' own scatter does not show
+_LONGEST_ROUND_US = 1000  # beyond this, evicting is cheaper than a round of all the copies
+_BATCH_US = 1500
+_FIRST_LAUNCH_US = 10  # at most what a lone first launch takes beyond its kernel
+_STRAY_US = 30
+
+_OTHER_STREAM = (
+    "the function leaves work running on another stream, which would not be timed: have the "
+    "current stream wait for it"
+)
+
+
+class Replays:
+    """Each sample is several runs between two events: a graph, or else launches queued ahead."""
+
+    warnings: tuple[str, ...] = ()
+
+    def __init__(self, device: Device, subject: Subject, rough_us: float, as_graph: bool) -> None:
+        self._stopwatch, self._evict = stopwatch_of(device), instruments_of(device).evict
+        self._subject, cache_nbytes = subject, device.info.cache_nbytes
+        self._copies = copies = subject.copies or Copies(1, 0)
+        count = 1 if subject.hot else copies.count
+        most = MAX_COPIES if as_graph else 32  # a full launch queue would block the host
+        runs = min(math.ceil(_REPLAY_US / max(rough_us, 0.5)), most)
+        rotates = copies.cover(cache_nbytes, most) and not copies.restore
+        rotates &= count == 1 or count * rough_us <= _LONGEST_ROUND_US
+        if rotates or (subject.hot and not copies.restore):
+            runs = max(runs // count, 1) * count
+        else:
+            runs = min(runs, count)  # each copy once between evictions
+        self._runs, self._evicts = runs, not (rotates or subject.hot)
+        self._per_batch = max(
+            1, min(4 if as_graph else 1, int(_BATCH_US / max(runs * rough_us, 1)))
+        )
+        # Holding on to results has the framework rotate the memory of outputs too.
+        results: list[object] = [None] * count
+
+        def all_runs() -> None:
+            for run in range(runs):
+                results[run % count] = None
+                results[run % count] = subject.run(run % count)
+
+        captured = self._stopwatch.replayer(all_runs) if as_graph else None
+        self._replay, self._results = captured[0] if captured else all_runs, results
+        self._replay()  # a first launch is slow
+        clock = "graph" if captured else "events (not capturable; queued ahead)"
+        self.method = samplers.describe(clock, subject, min(runs, count), self._evicts)
+        self.rotated_nbytes = 0 if subject.hot else min(runs, count) * copies.nbytes
+        self._needs_lead_in = count > 1 and rotates
+
+    def _before(self) -> None:
+        if self._copies.restore:
+            self._copies.restore()
+        if self._evicts:
+            self._evict()
+
+    def take(self) -> list[float]:
+        if self._needs_lead_in and self._copies.last_user is not self._results:
+            self._evict()  # another subject may have stopped midway through the copies
+            self._replay()
+        self._copies.last_user = self._results
+        laps: list[Lap] = [(self._before, self._replay)] * self._per_batch
+        return [elapsed / self._runs for elapsed in self._stopwatch.laps(laps)]
+
+
+class Differences:
+    """For data that cannot rotate: a graph of evictions and runs, less one of evictions alone."""
+
+    method = "graph, cache evicted before each run and subtracted"
+    rotated_nbytes = 0
+    warnings: tuple[str, ...] = ()
+
+    def __init__(self, device: Device, subject: Subject, rough_us: float) -> None:
+        self._stopwatch, evict = stopwatch_of(device), instruments_of(device).evict
+        self._runs = runs = max(1, min(6, int(_LONGEST_ROUND_US / max(rough_us, 1))))
+        self._laps: list[Lap] = []
+        for work in (lambda: subject.run(0), lambda: None):
+            captured = self._stopwatch.replayer(functools.partial(_between, evict, work, runs))
+            if captured is None:
+                raise ArgumentError("the function could be captured in a graph once, but not twice")
+            captured[0]()
+            self._laps.append((None, captured[0]))
+
+    def take(self) -> list[float]:
+        both, evictions = self._stopwatch.laps(self._laps)
+        return [max(both - evictions, 0.0) / self._runs]
+
+
+def _between(evict: Work, work: Work, runs: int) -> None:
+    evict()
+    for _ in range(runs):
+        work()
+        evict()
+
+
+def _traced(device: Device, subject: Subject) -> Sampler:
+    """For a function that waits for the device midway, so that it cannot be queued ahead."""
+    backend, evict = device._backend, instruments_of(device).evict
+    if isinstance(backend, Tracer) and backend.trace(lambda: subject.run(0)):
+
+        def busy_us(work: Work) -> float:
+            return sum(a.end_ns - a.start_ns for a in backend.trace(work) or ()) / 1e3
+
+        clock = "CUPTI durations (it waits for the device)"
+        return samplers.RunByRun(subject, clock, busy_us, evict, device.info.cache_nbytes)
+
+    def waited_us(work: Work) -> float:
+        device.synchronize()
+        return samplers.host_clock(work) + samplers.host_clock(device.synchronize)
+
+    clock = "host clock (it waits for the device)"
+    sampler = samplers.RunByRun(subject, clock, waited_us, evict, device.info.cache_nbytes)
+    sampler.warnings = ("host time is included, as no tracer is installed",)
+    return sampler
+
+
+def _leaves_work_running(device: Device, run: Work) -> bool:
+    """Whether, three times out of three, the device is still busy when our stream is done."""
+    for _ in range(3):
+        run()
+        cast(Streams, device._backend).wait(stopwatch_of(device).stream)
+        first, idle = (samplers.host_clock(device.synchronize) for _ in range(2))
+        if first - idle < _STRAY_US:
+            return False
+    return True
+
+
+def on_stream(device: Device, subject: Subject, cutoff_us: float) -> Sampler | float | None:
+    """A sampler; a first time if that is over `cutoff_us`; None if nothing reaches the device."""
+    stopwatch, evict = stopwatch_of(device), instruments_of(device).evict
+    run = functools.partial(subject.run, 0)
+    run()  # which may compile, load and allocate
+    device.synchronize()
+    if subject.foreign and _leaves_work_running(device, run):
+        raise ArgumentError(_OTHER_STREAM)
+    stopwatch.warm_clocks()
+    try:
+        captured = stopwatch.replayer(run)
+    except UnjoinedStream:
+        raise ArgumentError(_OTHER_STREAM) from None
+    if captured is None:
+        started = time.perf_counter()
+        run()
+        device.synchronize()
+        patience_s = 3 * (time.perf_counter() - started) + 0.002
+        times = stopwatch.try_laps([(None, run)], patience_s)
+        times = times or stopwatch.try_laps([(None, run)], 2 * patience_s)
+        return (
+            _traced(device, subject) if times is None else Replays(device, subject, times[0], False)
+        )
+    if captured[1].nodes == 0:
+        backend = device._backend
+        if (
+            subject.copies
+            and isinstance(backend, Tracer)
+            and subject.foreign
+            and backend.trace(run)
+        ):
+            raise ArgumentError(_OTHER_STREAM)
+        return None
+    (rough_us,) = stopwatch.laps([(None if subject.hot else evict, captured[0])])
+    if rough_us > cutoff_us + _FIRST_LAUNCH_US:
+        return rough_us
+    if subject.copies is None and not subject.hot:
+        return Differences(device, subject, rough_us)
+    return Replays(device, subject, max(rough_us - _FIRST_LAUNCH_US / 2, rough_us / 4), True)

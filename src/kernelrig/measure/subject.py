@@ -1,0 +1,79 @@
+"""What a timer is given: something to run, on copies of its data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelrig.errors import DeviceMemoryError
+from kernelrig.measure.instruments import COLD_FACTOR
+from kernelrig.memory.array import DeviceArray
+from kernelrig.memory.device import Device
+from kernelrig.memory.rotation import plan_rotation
+
+MAX_COPIES = 256
+
+
+@dataclass
+class Copies:
+    """Sets of buffers to rotate through. Subjects that share them share the cursor too."""
+
+    count: int
+    nbytes: int  # that one run touches
+    restore: Callable[[], None] | None = None  # undoes what runs did to their inputs
+    cursor: int = 0
+    last_user: object = None
+
+    def cover(self, cache_nbytes: int, runs: int | None = None) -> bool:
+        """Whether a round, or that many `runs`, passes enough data through the cache."""
+        return self.nbytes * min(self.count, runs or self.count) >= COLD_FACTOR * cache_nbytes
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`run(i)` enqueues the work on copy `i`, on the current stream."""
+
+    run: Callable[[int], object]
+    copies: Copies | None  # None: its data is out of reach
+    hot: bool = False
+    foreign: bool = False  # it may be any code, which could wait for the host or use other streams
+
+
+def copies_needed(cache_nbytes: int, touched_nbytes: int) -> int:
+    return min(-(-COLD_FACTOR * cache_nbytes // max(touched_nbytes, 1)) or 1, MAX_COPIES)
+
+
+@dataclass(frozen=True)
+class Rotated:
+    """Copies of some buffers in one allocation, at `offsets[copy][buffer]`; None if empty."""
+
+    memory: DeviceArray
+    offsets: Sequence[Sequence[int | None]]
+
+    @classmethod
+    def allocate(cls, device: Device, pool: str, sizes: Sequence[int], count: int) -> "Rotated":
+        """`count` copies, or as many as fit in a quarter of the device's memory."""
+        align = max(device.info.base_alignment, 256)
+        most = max(min(count, device.info.memory_nbytes // 4 // max(sum(sizes), 1)), 1)
+        rotation = plan_rotation([sizes], 2**62, align=align, max_copies=most)
+        try:
+            device.pool("timing").resize(**{pool: (max(rotation.size, 1), np.uint8)})
+        except DeviceMemoryError:
+            if most == 1:
+                raise
+            return cls.allocate(device, pool, sizes, 1)
+        return cls(device.pool("timing").device[pool], rotation.offsets(0))
+
+    def buffer(self, copy: int, index: int, nbytes: int) -> DeviceArray:
+        return self.memory.window(self.offsets[copy][index] or 0, nbytes, np.uint8)
+
+    def replicate(self) -> None:
+        """Give every copy the contents of the first, doubling each time."""
+        if len(self.offsets) == 1:
+            return
+        unit = min(offset for offset in self.offsets[1] if offset is not None)
+        done = unit
+        while done < self.memory.nbytes:
+            nbytes = min(done, self.memory.nbytes - done)
+            self.memory[done : done + nbytes].copy_from(self.memory[:nbytes])
+            done += nbytes

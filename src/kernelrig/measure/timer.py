@@ -1,0 +1,131 @@
+"""Timing subjects, on whatever runs them."""
+
+import contextlib
+import math
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kernelrig.backends import host
+from kernelrig.backends.protocol import Queue, Sensors, Streams
+from kernelrig.measure import samplers, stream_samplers
+from kernelrig.measure.instruments import instruments_of
+from kernelrig.measure.samplers import Sampler
+from kernelrig.measure.statistics import StoppingRule, median_interval
+from kernelrig.measure.stopwatch import stopwatch_of
+from kernelrig.measure.subject import Subject
+from kernelrig.measure.timing import Timing
+from kernelrig.memory import frameworks
+from kernelrig.memory.device import Device
+
+_ABANDONED = "it was too slow to win, so one run was timed"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    timing: Timing
+    samples_us: tuple[float, ...]
+    on_host: bool = False
+
+
+def default_rule(device: Device | None) -> StoppingRule:
+    if device is not None and device.info.kind == "gpu":
+        return StoppingRule(max_time_s=0.012, precision=0.005)
+    return StoppingRule(max_time_s=0.15, precision=0.02)
+
+
+def abandoned(time_us: float) -> Timing:
+    return Timing(time_us, (time_us, time_us), 1, "a single run", False, _ABANDONED)
+
+
+def measure(
+    device: Device | None,
+    subjects: Sequence[Subject],
+    rule: StoppingRule,
+    cutoff_us: float = math.inf,
+) -> list[Measurement]:
+    """Time `subjects` in turns, so that they share any drift. None is the host.
+
+    One that cannot be faster than `cutoff_us` is dropped as soon as that is plain.
+    """
+    with contextlib.ExitStack() as stack:
+        if device is not None and isinstance(device._backend, Streams):
+            stopwatch = stopwatch_of(device)
+            device.synchronize()  # the data was written on other streams
+            stack.enter_context(frameworks.on_stream(device, stopwatch.stream))
+            stack.callback(device.synchronize)
+        made = [_sampler(device, subject, cutoff_us) for subject in subjects]
+        active = [sampler for sampler in made if not isinstance(sampler, float)]
+        taken: dict[Sampler, list[float]] = {sampler: [] for sampler in active}
+        start = time.perf_counter()
+        while active:
+            for sampler in active:
+                taken[sampler] += sampler.take()
+            elapsed_s = time.perf_counter() - start
+            if all(rule.is_met(taken[s], elapsed_s) or _loses(taken[s], cutoff_us) for s in active):
+                break
+            active.reverse()
+        backend = device and device._backend
+        noise = backend.disturbances() if taken and isinstance(backend, Sensors) else ()
+    return [
+        Measurement(abandoned(sampler), (sampler,))
+        if isinstance(sampler, float)
+        else _summary(device, subject, sampler, taken[sampler], noise)
+        for subject, sampler in zip(subjects, made, strict=True)
+    ]
+
+
+def _loses(samples: Sequence[float], cutoff_us: float) -> bool:
+    return len(samples) >= 2 and min(samples) > cutoff_us
+
+
+def _sampler(device: Device | None, subject: Subject, cutoff_us: float) -> Sampler | float:
+    backend = device and device._backend
+    if device is not None and isinstance(backend, Streams):
+        if (sampler := stream_samplers.on_stream(device, subject, cutoff_us)) is not None:
+            return sampler
+    elif device is not None and isinstance(backend, Queue):
+        # Our own programs have just been validated, which warmed them up.
+        if not subject.foreign or backend.profile(lambda: _warm_up(subject)) is not None:
+            evict, cache_nbytes = instruments_of(device).evict, device.info.cache_nbytes
+            return samplers.RunByRun(
+                subject, "profiling events", backend.profile, evict, cache_nbytes
+            )
+    else:
+        _warm_up(subject)
+    return samplers.on_host(subject)
+
+
+def _warm_up(subject: Subject) -> None:
+    """Run on the copy that will be needed last."""
+    copies = subject.copies
+    subject.run(0 if subject.hot or copies is None else (copies.cursor - 1) % copies.count)
+    if copies is not None and copies.restore:
+        copies.cursor = 0
+
+
+def _summary(
+    device: Device | None,
+    subject: Subject,
+    sampler: Sampler,
+    samples: Sequence[float],
+    noise: tuple[str, ...],
+) -> Measurement:
+    on_host = sampler.method.startswith("host clock") and not sampler.warnings
+    cache_nbytes = host.cache_nbytes() if on_host or device is None else device.info.cache_nbytes
+    reason = "hot timing was asked for" if subject.hot else None
+    if not cache_nbytes:
+        reason = "the device does not say how large its cache is"
+    timing = Timing(
+        statistics.median(samples),
+        median_interval(samples),
+        len(samples),
+        sampler.method,
+        reason is None,
+        reason,
+        sampler.rotated_nbytes,
+        cache_nbytes,
+        sampler.warnings + (() if on_host else noise),
+    )
+    return Measurement(timing, tuple(samples), on_host)

@@ -1,0 +1,48 @@
+"""How far from its reference an output may be."""
+
+import math
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from kernelrig.abi.dtypes import DType, HostArray, kind_of
+from kernelrig.ops.truth import Reference
+
+SAMPLE_SIZE = 1 << 14  # of the reference's values, from which its scale is taken
+
+# The wide types also do the accumulating, so they get room for a dot product of 100,000 terms
+# summed in order. The narrow ones are only rounded to: two units in the last place, or one for fp8.
+_WIDE_RTOL = {4: 1e-4, 8: 1e-11}
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float
+    atol: float
+    mismatches: int
+
+
+def tolerance_for(
+    reference: Reference, dtype: DType, sample: HostArray, size: int, largest_input: int
+) -> Tolerance:
+    """The tolerance for an output of `size` elements, of whose reference `sample` is a part."""
+    mismatches = int(reference.mismatches * (size if reference.mismatches < 1 else 1))
+    if kind_of(dtype) != "float":
+        return Tolerance(reference.rtol or 0.0, reference.atol or 0.0, mismatches)
+    facts = ml_dtypes.finfo(dtype)
+    rtol = reference.rtol
+    if rtol is None:
+        # The error of a long sum grows with the square root of its length.
+        accumulator = np.finfo(np.float64 if dtype.itemsize == 8 else np.float32)
+        summing = 2 * float(accumulator.eps) * math.sqrt(largest_input / max(size, 1))
+        rtol = max(_WIDE_RTOL.get(dtype.itemsize, dtype.itemsize * float(facts.eps)), summing)
+    atol = reference.atol
+    if atol is None:
+        # A result that cancels to nearly 0 still has the error of its typical neighbours. The
+        # median, unlike a mean, does not let a few large values excuse zeros for all the rest.
+        magnitudes = np.abs(sample[np.isfinite(sample) & (sample != 0)])
+        scale = float(np.median(magnitudes)) if magnitudes.size else 0.0
+        flushed = facts.smallest_normal if facts.nexp >= 8 else facts.smallest_subnormal
+        atol = max(rtol * scale, float(flushed) if rtol else 0.0)
+    return Tolerance(rtol, atol, mismatches)
