@@ -1,0 +1,3 @@
+from kernelrig.cli import main
+
+main()

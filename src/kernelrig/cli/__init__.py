@@ -1,0 +1,5 @@
+"""The `kernelrig` command: parse, call, print."""
+
+from kernelrig.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,48 @@
+"""The commands, gathered, and the one place where an error becomes an exit status."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from kernelrig._version import VERSION
+from kernelrig.cli import hardware, running
+from kernelrig.cli.output import BAD_INPUT, complain
+from kernelrig.errors import Error
+
+app = typer.Typer(
+    help="Launch, validate, time, tune and ship hand-written CUDA, HIP and OpenCL kernels.",
+    epilog="Example: kernelrig tune gemm --shape m=256,n=256,k=256",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (hardware, running):
+    app.add_typer(commands.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"kernelrig {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="kernelrig")
+    except Error as error:
+        complain(f"error: {error}")
+        sys.exit(BAD_INPUT)
+    except OSError as error:
+        complain(f"error: {error.filename or 'cannot go on'}: {error.strerror or error}")
+        sys.exit(BAD_INPUT)

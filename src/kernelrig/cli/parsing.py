@@ -1,0 +1,70 @@
+"""From words on a command line to ops, shapes and configurations."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelrig import suites
+from kernelrig.cli.output import complain
+from kernelrig.errors import ArgumentError, unknown
+from kernelrig.ops.loading import load_op
+from kernelrig.ops.op import Op, Problem
+from kernelrig.plan.terms import Value
+
+
+def op_named(word: str) -> Op:
+    """A built-in's name, a Python file, or `file.py:name`."""
+    if word in suites.BUILTINS and not Path(word).is_file():
+        return suites.builtin(word)
+    if Path(word).is_file():
+        return load_op(word)
+    path, _, name = word.rpartition(":")
+    if path:
+        return load_op(path, name)
+    if Path(word).suffix:
+        return load_op(word)
+    files = sorted(str(file) for file in Path().glob("*.py"))
+    raise unknown("op", word, [*suites.BUILTINS, *files])
+
+
+def assignments(texts: Sequence[str]) -> dict[str, Value]:
+    """`m=64,n=64,T=float16`. Spaces may stand for the commas."""
+    values: dict[str, Value] = {}
+    for text in texts:
+        for item in filter(None, re.split(r"[,;\s]+", re.sub(r"\s*=\s*", "=", text))):
+            name, equals, value = item.partition("=")
+            if not (name and equals and value):
+                raise ArgumentError(
+                    f"expected NAME=VALUE, as in m=64,n=1000, got {item!r} in {text!r}"
+                )
+            if name in values:
+                raise ArgumentError(f"{name} is given twice in {text!r}")
+            values[name] = _value(value)
+    return values
+
+
+def _value(text: str) -> Value:
+    for base in (10, 0):
+        with contextlib.suppress(ValueError):
+            return int(text, base)
+    with contextlib.suppress(ValueError):
+        number = float(text)
+        return int(number) if re.fullmatch(r"\d+e\d+", text.lower()) and number < 2**63 else number
+    return text
+
+
+def problems(
+    op: Op, shapes: Sequence[str], workload: Path | None, select: Sequence[str]
+) -> list[Problem]:
+    found = [op.problem(assignments([shape])) for shape in shapes]
+    if workload is None:
+        if select:
+            raise ArgumentError("--select picks from a --workload")
+        return found or [op.problem({})]
+    if op is not suites.builtin("gemm") and op is not suites.builtin("batched_gemm"):
+        raise ArgumentError(f"a --workload lists GEMMs: use it with the op gemm, not {op.name}")
+    read = suites.read_workload(workload)
+    for skipped in read.skipped:
+        complain(f"{workload}:{skipped.line}: skipped: {skipped.reason}")
+    return found + suites.problems_of(read.select(*select) if select else read)

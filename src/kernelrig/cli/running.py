@@ -1,0 +1,236 @@
+"""`kernelrig check`, `bench`, `tune` and `workload`."""
+
+import itertools
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from kernelrig import suites
+from kernelrig import tune as tuning
+from kernelrig.cli import parsing, progress, tables
+from kernelrig.cli.output import BAD_VERDICT, INTERRUPTED, Json, print_json, print_table, say
+from kernelrig.errors import ArgumentError
+from kernelrig.measure import patterns
+from kernelrig.tune.options import DEFAULT_TIMEOUT_S
+
+app = typer.Typer()
+
+Words = list[str] | None
+OpName = Annotated[
+    str,
+    Argument(
+        metavar="OP", help=f"A Python file, FILE:NAME, or one of {', '.join(suites.BUILTINS)}."
+    ),
+]
+Shapes = Annotated[
+    Words, Option("--shape", metavar="N=V,...", help="Sizes, statics and scalars. May repeat.")
+]
+Workload = Annotated[
+    Path | None, Option(metavar="FILE", help="A log of GEMMs to take problems from.")
+]
+Select = Annotated[
+    Words,
+    Option(metavar="TEST", help="Keep the workload's problems that pass, like 'n<=8'. May repeat."),
+]
+Devices = Annotated[
+    Words, Option("--device", metavar="ID", help="Like cuda:0. May repeat. By default, the best.")
+]
+Plans = Annotated[Words, Option("--plan", metavar="NAME", help="Only this plan. May repeat.")]
+Config = Annotated[Words, Option("--config", metavar="N=V,...", help="Fix these tunables.")]
+Pattern = Annotated[str, Option(metavar="NAME", help=f"For inputs: {', '.join(patterns.NAMES)}.")]
+Seed = Annotated[int, Option(metavar="N", help="For the inputs and the search.")]
+Timeout = Annotated[float, Option(metavar="SECONDS", help="For each candidate.")]
+Hot = Annotated[bool, Option("--hot", help="Time with the data in the cache.")]
+
+
+def _finish(results: tuning.Results, *, json: bool, timed: bool, passed: bool) -> None:
+    if json:
+        print_json(results.to_json())
+    else:
+        tables.print_results(results, timed=timed)
+    raise typer.Exit(INTERRUPTED if results.interrupted else 0 if passed else BAD_VERDICT)
+
+
+@app.command(epilog="Example: kernelrig check total.py --shape n=1000 --shape n=1")
+def check(
+    op: OpName,
+    shape: Shapes = None,
+    workload: Workload = None,
+    select: Select = None,
+    device: Devices = None,
+    plan: Plans = None,
+    config: Config = None,
+    pattern: Pattern = "random",
+    seed: Seed = 0,
+    timeout: Timeout = DEFAULT_TIMEOUT_S,
+    guard_pages: Annotated[
+        bool, Option("--guard-pages", help="Catch stray reads with unmapped memory (CUDA).")
+    ] = False,
+    compile_only: Annotated[
+        bool, Option("--compile-only", help="Run nothing: compile, and check the launches.")
+    ] = False,
+    arch: Annotated[
+        Words,
+        Option(
+            "--arch",
+            metavar="NAME",
+            help="With --compile-only, like sm_90 or gfx942. May repeat. "
+            "(HIP has not run on AMD hardware.)",
+        ),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Validate every configuration, and time none."""
+    loaded, fixed = parsing.op_named(op), parsing.assignments(config or ())
+    if compile_only:
+        shapes = [parsing.assignments([text]) for text in shape or ()]
+        _report_compiled(
+            tuning.compile_only(loaded, arch or (), shapes, plan=plan or (), config=fixed), json
+        )
+    if arch:
+        raise ArgumentError("--arch goes with --compile-only")
+    problems = parsing.problems(loaded, shape or (), workload, select or ())
+    with progress.shown() as listener:
+        results = tuning.check(
+            loaded,
+            problems,
+            device=device,
+            plan=plan,
+            config=fixed,
+            pattern=pattern,
+            seed=seed,
+            guard_pages=guard_pages,
+            timeout=timeout,
+            progress=listener,
+        )
+    statuses = [{each.status for each in p.candidates} - {"skipped"} for p in results.problems]
+    _finish(results, json=json, timed=False, passed=all(found == {"ok"} for found in statuses))
+
+
+def _report_compiled(entries: list[tuning.Compiled], json: bool) -> None:
+    if json:
+        groups = itertools.groupby(entries, lambda entry: (entry.arch, entry.statics))
+        problems = [
+            {
+                "arch": arch,
+                "shape": shape,
+                "best": None,
+                "baseline_us": None,
+                "candidates": [e.to_json() for e in group],
+            }
+            for (arch, shape), group in groups
+        ]
+        print_json({"problems": problems})
+    else:
+        tables.print_compiled(entries)
+    raise typer.Exit(0 if all(e.status in ("ok", "skipped") for e in entries) else BAD_VERDICT)
+
+
+@app.command(epilog="Example: kernelrig bench total.py --shape n=1000 --config BLOCK=128")
+def bench(
+    op: OpName,
+    shape: Shapes = None,
+    workload: Workload = None,
+    select: Select = None,
+    device: Devices = None,
+    plan: Plans = None,
+    config: Config = None,
+    pattern: Pattern = "random",
+    seed: Seed = 0,
+    timeout: Timeout = DEFAULT_TIMEOUT_S,
+    hot: Hot = False,
+    json: Json = False,
+) -> None:
+    """Validate and time one configuration: the first that agrees with --config."""
+    loaded = parsing.op_named(op)
+    problems = parsing.problems(loaded, shape or (), workload, select or ())
+    with progress.shown() as listener:
+        results = tuning.bench(
+            loaded,
+            problems,
+            device=device,
+            plan=plan,
+            config=parsing.assignments(config or ()),
+            pattern=pattern,
+            seed=seed,
+            hot=hot,
+            timeout=timeout,
+            progress=listener,
+        )
+    _finish(results, json=json, timed=True, passed=all(p.best for p in results.problems))
+
+
+@app.command(
+    epilog="Example: kernelrig tune gemm --workload gemms.log --select 'n<=8' --results runs.db"
+)
+def tune(
+    op: OpName,
+    shape: Shapes = None,
+    workload: Workload = None,
+    select: Select = None,
+    results: Annotated[
+        Path | None, Option(metavar="FILE", help="Keep results here, to resume, report and ship.")
+    ] = None,
+    device: Devices = None,
+    plan: Plans = None,
+    config: Config = None,
+    search: Annotated[
+        str, Option(metavar="NAME", help="exhaustive, random or tpe.")
+    ] = "exhaustive",
+    budget: Annotated[float | None, Option(metavar="SECONDS", help="For the whole run.")] = None,
+    max_candidates: Annotated[int | None, Option(metavar="N", help="For each problem.")] = None,
+    pattern: Pattern = "random",
+    seed: Seed = 0,
+    timeout: Timeout = DEFAULT_TIMEOUT_S,
+    hot: Hot = False,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler, on a network that you trust.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Find the fastest valid configuration for each problem."""
+    loaded = parsing.op_named(op)
+    problems = parsing.problems(loaded, shape or (), workload, select or ())
+    with progress.shown() as listener:
+        found = tuning.tune(
+            loaded,
+            problems,
+            device=device,
+            plan=plan,
+            config=parsing.assignments(config or ()),
+            results=results,
+            search=search,
+            budget=budget,
+            max_candidates=max_candidates,
+            pattern=pattern,
+            seed=seed,
+            hot=hot,
+            timeout=timeout,
+            scheduler=scheduler,
+            progress=listener,
+        )
+    _finish(found, json=json, timed=True, passed=all(p.best for p in found.problems))
+
+
+@app.command("workload", epilog="Example: kernelrig workload gemms.log --select 'n<=8'")
+def show_workload(
+    file: Annotated[Path, Argument(metavar="FILE", help="A hipBLASLt, rocBLAS or TunableOp log.")],
+    select: Select = None,
+    json: Json = False,
+) -> None:
+    """List the GEMM problems in a log, in its own BLAS dimensions."""
+    read = suites.read_workload(file).select(*select or ())
+    if json:
+        print_json(read.to_json())
+        return
+    print_table(
+        [">line", ">m", ">n", ">k", ">batch", "trans", "type", ">calls"],
+        [
+            (p.line, p.m, p.n, p.k, p.batch, p.trans_a + p.trans_b, p.dtype, p.calls)
+            for p in read.problems
+        ],
+    )
+    for skipped in read.skipped:
+        say(f"line {skipped.line} skipped: {skipped.reason}", "yellow")

@@ -1,0 +1,137 @@
+"""Results, as text."""
+
+import collections
+from collections.abc import Sequence
+
+from kernelrig.cli.output import print_table, say
+from kernelrig.tune import Candidate, Compiled, ProblemResult, Results
+from kernelrig.tune.results import assignments
+
+_RANKED = 10
+_CAUSES = 20
+
+
+def _number(value: float | None, digits: int = 1) -> str | None:
+    if value is None:
+        return None
+    return f"{value:.{digits}f}" if value >= 10**-digits * 100 else f"{value:.3g}"
+
+
+def _times(candidate: Candidate) -> list[str | None]:
+    assert candidate.timing is not None
+    timing = candidate.timing
+    low, high = timing.interval_us
+    spread = (
+        f"{50 * (high - low) / timing.time_us:.1f}%"
+        if timing.samples > 1 and timing.time_us
+        else None
+    )
+    roofline = timing.roofline_fraction and f"{timing.roofline_fraction:.0%}"
+    return [
+        _number(timing.time_us),
+        spread,
+        _number(timing.tflops),
+        _number(timing.gbps),
+        roofline or None,
+    ]
+
+
+def _tally(problem: ProblemResult) -> str:
+    counts = collections.Counter(candidate.status for candidate in problem.candidates)
+    cached = sum(candidate.cached for candidate in problem.candidates)
+    return ", ".join(f"{count} {status}" for status, count in counts.items()) + (
+        f" ({cached} cached)" if cached else ""
+    )
+
+
+def print_results(results: Results, *, timed: bool) -> None:
+    for model in dict.fromkeys(problem.device.model for problem in results.problems):
+        problems = [problem for problem in results.problems if problem.device.model == model]
+        ops = ", ".join(dict.fromkeys(problem.op for problem in problems))
+        say(f"{ops} on {problems[0].device.name} ({problems[0].device.id})", "bold")
+        if timed:
+            _print_winners(problems)
+        else:
+            print_table(["problem", "candidates"], [(p, _tally(p)) for p in problems])
+        _print_remarks(problems)
+
+
+def _print_winners(problems: Sequence[ProblemResult]) -> None:
+    is_cold = all(p.best.timing.cold for p in problems if p.best and p.best.timing)
+    times = [">cold µs" if is_cold else ">µs", ">±", ">TFLOP/s", ">GB/s", ">roofline"]
+    rows: list[list[object]] = []
+    for problem in problems:
+        best, baseline_us = problem.best, problem.baseline_us
+        if best is None:
+            rows.append([problem, "no valid candidate", *[None] * 7, _tally(problem)])
+            continue
+        speedup = f"{baseline_us / best.time_us:.2f}x" if baseline_us and best.time_us else None
+        ties = sum(candidate.tied for candidate in problem.candidates[1:])
+        name = f"{best} (tied with {ties})" if ties else best
+        rows.append([problem, name, *_times(best), _number(baseline_us), speedup, _tally(problem)])
+    print_table(
+        ["problem", "validated winner", *times, ">baseline µs", ">speedup", "candidates"], rows
+    )
+    ranked = [each for each in problems[0].candidates[:_RANKED] if each.timing]
+    if len(problems) == 1 and len(ranked) > 1:
+        say("")
+        places = ("=1" if each.tied else rank for rank, each in enumerate(ranked, 1))
+        rows = [[place, each, *_times(each)] for place, each in zip(places, ranked, strict=True)]
+        print_table([">rank", "candidate", ">µs", *times[1:]], rows)
+    won = [(p, p.best.time_us or 0) for p in problems if p.best]
+    if len(won) > 1:
+        line = f"\nWeighted by calls: {sum(p.calls * time_us for p, time_us in won):,.1f} µs"
+        if all(p.baseline_us for p, _ in won):
+            line += f"; baseline {sum(p.calls * (p.baseline_us or 0) for p, _ in won):,.1f} µs"
+        say(line)
+
+
+def _print_remarks(problems: Sequence[ProblemResult]) -> None:
+    causes: dict[tuple[str, str], list[Candidate]] = collections.defaultdict(list)
+    for problem in problems:
+        remarks = [problem.note] if problem.note else []
+        if (best := problem.best) and best.timing:
+            remarks += best.timing.warnings
+            failed = best.coverage.failed if best.coverage else {}
+            for detail, kind in {detail: kind for kind, detail in reversed(failed.items())}.items():
+                remarks.append(
+                    f"the winner failed a probe ({kind}), and will not serve such calls: {detail}"
+                )
+        elif problem.candidates and all(each.status == "skipped" for each in problem.candidates):
+            remarks.append(f"every candidate was skipped: {problem.candidates[0].detail}")
+        for remark in remarks:
+            say(f"{problem}: {remark}", "yellow")
+        for candidate in problem.candidates:
+            if candidate.failed:
+                causes[candidate.status, candidate.detail].append(candidate)
+    for (status, detail), (first, *others) in causes.items():
+        say(f"\n{status}: {first}" + (f", and {len(others)} more alike" if others else ""), "red")
+        say("\n".join(f"  {line}" for line in detail.splitlines()))
+        for candidate in (first, *others):
+            if candidate.reproduce:
+                say(f"  $ {candidate.reproduce}", "dim")
+
+
+def print_compiled(entries: Sequence[Compiled]) -> None:
+    def most(entry: Compiled, resource: str) -> int | None:
+        return max((getattr(kernel, resource) or 0 for kernel in entry.kernels), default=None)
+
+    print_table(
+        ["arch", "statics", "candidate", "status", ">registers", ">shared B", ">spilled B"],
+        [
+            (
+                *(
+                    entry.arch,
+                    assignments(entry.statics),
+                    f"{entry.plan} {assignments(entry.config)}",
+                    entry.status,
+                ),
+                *(most(entry, name) for name in ("registers", "shared_nbytes", "spill_nbytes")),
+            )
+            for entry in entries
+        ],
+    )
+    for detail in list(
+        dict.fromkeys(e.detail for e in entries if e.status not in ("ok", "skipped"))
+    )[:_CAUSES]:
+        say(f"\n{detail}", "red")

@@ -1,0 +1,20 @@
+"""Validating, timing and ranking an op's configurations, in worker processes."""
+
+from kernelrig.tune.api import bench, check, tune
+from kernelrig.tune.offline import Compiled, compile_only
+from kernelrig.tune.options import Progress
+from kernelrig.tune.results import Candidate, ProblemResult, Results
+from kernelrig.tune.store import load_results
+
+__all__ = [
+    "Candidate",
+    "Compiled",
+    "ProblemResult",
+    "Progress",
+    "Results",
+    "bench",
+    "check",
+    "compile_only",
+    "load_results",
+    "tune",
+]

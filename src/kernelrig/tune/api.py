@@ -1,0 +1,134 @@
+"""`check`, `bench` and `tune`: the functions behind the commands of those names."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from kernelrig.compilers.source import PathLike
+from kernelrig.errors import ArgumentError
+from kernelrig.measure.fixture import Data
+from kernelrig.memory.device import Device
+from kernelrig.ops.op import Op, Problem
+from kernelrig.plan.terms import Value
+from kernelrig.tune.options import DEFAULT_TIMEOUT_S, Options, Progress
+from kernelrig.tune.results import Results
+from kernelrig.tune.run import run
+
+Shape: TypeAlias = Mapping[str, object] | Problem
+Shapes: TypeAlias = Shape | Iterable[Shape]
+Devices: TypeAlias = Device | str | Sequence[Device | str] | None
+
+
+def problems_of(op: Op, shapes: Shapes) -> list[Problem]:
+    listed = [shapes] if isinstance(shapes, Mapping | Problem) else list(shapes)
+    if not listed:
+        raise ArgumentError("there is no problem to run: give at least one shape")
+    problems = [shape if isinstance(shape, Problem) else op.problem(shape) for shape in listed]
+    for problem in problems:
+        if not problem.op._truth.references:
+            raise ArgumentError(f"{problem.op.name} has no @op.reference() to validate against")
+    return problems
+
+
+def _specs(device: Devices) -> list[str | None]:
+    listed = [device] if isinstance(device, Device | str | None) else device
+    return [each.id if isinstance(each, Device) else each for each in listed] or [None]
+
+
+def _names(plan: str | Sequence[str] | None) -> Sequence[str]:
+    return [plan] if isinstance(plan, str) else plan or ()
+
+
+def check(
+    op: Op,
+    shapes: Shapes,
+    *,
+    device: Devices = None,
+    plan: str | Sequence[str] | None = None,
+    config: Mapping[str, Value] | None = None,
+    pattern: str = "random",
+    seed: int = 0,
+    guard_pages: bool = False,
+    timeout: float = DEFAULT_TIMEOUT_S,
+    progress: Callable[[Progress], None] | None = None,
+) -> Results:
+    """Validate every configuration that agrees with `config`, and time none.
+
+    A shape is a dict of sizes, statics and scalars, or a `Problem`. `timeout` is in seconds, for
+    each candidate. `guard_pages` also catches stray reads, on CUDA.
+    """
+    options = Options(
+        timed=False,
+        plans=_names(plan),
+        config=config or {},
+        data=Data(pattern, seed),
+        guard_pages=guard_pages,
+        timeout_s=timeout,
+        progress=progress,
+    )
+    return run(problems_of(op, shapes), options, _specs(device))
+
+
+def bench(
+    op: Op,
+    shapes: Shapes,
+    *,
+    device: Devices = None,
+    plan: str | Sequence[str] | None = None,
+    config: Mapping[str, Value] | None = None,
+    pattern: str = "random",
+    seed: int = 0,
+    hot: bool = False,
+    timeout: float = DEFAULT_TIMEOUT_S,
+    progress: Callable[[Progress], None] | None = None,
+) -> Results:
+    """Validate and time one configuration: the first that agrees with `config` and its guards."""
+    options = Options(
+        timed=True,
+        only_first=True,
+        plans=_names(plan),
+        config=config or {},
+        data=Data(pattern, seed),
+        hot=hot,
+        timeout_s=timeout,
+        progress=progress,
+    )
+    return run(problems_of(op, shapes), options, _specs(device))
+
+
+def tune(
+    op: Op,
+    shapes: Shapes,
+    *,
+    device: Devices = None,
+    plan: str | Sequence[str] | None = None,
+    config: Mapping[str, Value] | None = None,
+    results: PathLike | None = None,
+    search: str = "exhaustive",
+    budget: float | None = None,
+    max_candidates: int | None = None,
+    pattern: str = "random",
+    seed: int = 0,
+    hot: bool = False,
+    timeout: float = DEFAULT_TIMEOUT_S,
+    scheduler: str | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Results:
+    """Find the fastest valid configuration for each shape.
+
+    With a `results` file, nothing that it already holds is done again. `budget` is in seconds, for
+    the whole run, and `max_candidates` is for each problem. `scheduler` is a Dask address.
+    """
+    options = Options(
+        timed=True,
+        probed=results is not None,  # only what is stored can be shipped
+        plans=_names(plan),
+        config=config or {},
+        search=search,
+        budget_s=budget,
+        max_candidates=max_candidates,
+        data=Data(pattern, seed),
+        hot=hot,
+        timeout_s=timeout,
+        progress=progress,
+    )
+    return run(problems_of(op, shapes), options, _specs(device), scheduler, results)

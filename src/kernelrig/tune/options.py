@@ -1,0 +1,67 @@
+"""How a run is to go."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from kernelrig.errors import ArgumentError, unknown
+from kernelrig.measure import patterns
+from kernelrig.measure.fixture import Data
+from kernelrig.ops.op import Problem
+from kernelrig.plan.terms import Value
+from kernelrig.tune import search
+from kernelrig.tune.results import Candidate
+
+DEFAULT_TIMEOUT_S = 30.0
+DEFAULT_SAMPLES = 100  # for a search that samples, with no other limit
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Sent as each problem starts, with no `candidate`, and as each of its candidates ends."""
+
+    problem: Problem
+    index: int
+    problems: int
+    done: int
+    total: int  # at most
+    candidate: Candidate | None
+
+
+@dataclass(frozen=True)
+class Options:
+    timed: bool
+    probed: bool = False
+    only_first: bool = False
+    plans: Sequence[str] = ()
+    config: Mapping[str, Value] = field(default_factory=dict)
+    search: str = "exhaustive"
+    budget_s: float | None = None
+    max_candidates: int | None = None
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    data: Data = field(default_factory=Data)
+    hot: bool = False
+    guard_pages: bool = False
+    progress: Callable[[Progress], None] | None = None
+
+    def __post_init__(self) -> None:
+        patterns.check_name(self.data.pattern)
+        if self.search not in search.NAMES:
+            raise unknown("search", self.search, search.NAMES)
+        limits = {
+            "budget": self.budget_s,
+            "timeout": self.timeout_s,
+            "max_candidates": self.max_candidates,
+        }
+        for name, limit in limits.items():
+            if limit is not None and not 0 < limit <= 1e9:
+                raise ArgumentError(f"{name} must be above 0 and at most 1e9, got {limit}")
+        if self.data.seed < 0:
+            raise ArgumentError(f"a seed is 0 or more, got {self.data.seed}")
+
+    @property
+    def limit(self) -> int | None:
+        """How many candidates of a problem may be tried."""
+        if self.only_first:
+            return 1
+        unbounded = self.search != "exhaustive" and self.budget_s is None
+        return self.max_candidates or (DEFAULT_SAMPLES if unbounded else None)

@@ -1,0 +1,143 @@
+"""What a run found. These are also the records of a results file."""
+
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+
+from kernelrig import _extras
+from kernelrig.backends.protocol import DeviceInfo
+from kernelrig.measure.timing import Timing
+from kernelrig.plan.coverage import Coverage
+from kernelrig.plan.interface import Interface
+from kernelrig.plan.terms import Value
+
+Status: TypeAlias = Literal[
+    "ok", "skipped", "compile_error", "wrong", "out_of_bounds", "crashed", "timeout"
+]
+
+
+class Candidate(msgspec.Struct, frozen=True):
+    """One configuration of one plan, on one problem.
+
+    `tied` says that its interval overlaps the winner's. `reproduce` is a command, for a failure.
+    `plan_digest` and `binaries` are the hashes of what ran. Only a probed one has `coverage`.
+    """
+
+    plan: str
+    config: dict[str, Value]
+    status: Status
+    detail: str = ""
+    timing: Timing | None = None
+    cached: bool = False
+    finalist: bool = False
+    tied: bool = False
+    coverage: Coverage | None = None
+    reproduce: str | None = None
+    plan_digest: str | None = None
+    binaries: tuple[str, ...] = ()
+
+    @property
+    def time_us(self) -> float | None:
+        return self.timing.time_us if self.timing else None
+
+    @property
+    def failed(self) -> bool:
+        return self.status not in ("ok", "skipped")
+
+    def __str__(self) -> str:
+        return f"{self.plan} {assignments(self.config)}".rstrip()
+
+    def to_json(self) -> dict[str, Any]:
+        document: dict[str, Any] = msgspec.to_builtins(self)
+        del document["plan_digest"]
+        return document | {"time_us": self.time_us}
+
+
+class ProblemResult(msgspec.Struct, frozen=True):
+    """One problem on one model of device. `candidates` are ranked, so the first may be `best`.
+
+    `values` are `shape` with all defaults. `note` says why it was not reached or not finished.
+    """
+
+    interface: Interface
+    shape: dict[str, Value]
+    values: dict[str, Value]
+    device: DeviceInfo
+    environment: dict[str, str]
+    candidates: tuple[Candidate, ...] = ()
+    baseline: Timing | None = None
+    label: str | None = None
+    calls: int = 1
+    flops: float | None = None
+    nbytes: int = 0
+    note: str | None = None
+
+    @property
+    def op(self) -> str:
+        return self.interface.name
+
+    @property
+    def best(self) -> Candidate | None:
+        return next((each for each in self.candidates[:1] if each.timing is not None), None)
+
+    @property
+    def baseline_us(self) -> float | None:
+        return self.baseline.time_us if self.baseline else None
+
+    def __str__(self) -> str:
+        return self.label or assignments(self.shape)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "op": self.op,
+            "shape": self.shape,
+            "label": self.label,
+            "calls": self.calls,
+            "device": self.device.name,
+            "best": self.best.to_json() if self.best else None,
+            "baseline_us": self.baseline_us,
+            "note": self.note,
+            "candidates": [candidate.to_json() for candidate in self.candidates],
+        }
+
+
+class Results(msgspec.Struct, frozen=True):
+    problems: tuple[ProblemResult, ...]
+    interrupted: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        """The document that `--json` prints."""
+        return {"problems": [problem.to_json() for problem in self.problems]}
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One flat record for each candidate. Sizes and tunables have columns of their own."""
+        return [
+            {
+                "op": problem.op,
+                "problem": str(problem),
+                "device": problem.device.name,
+                **{f"shape.{name}": value for name, value in problem.shape.items()},
+                "plan": candidate.plan,
+                **{f"config.{name}": value for name, value in candidate.config.items()},
+                "status": candidate.status,
+                "best": candidate is problem.best,
+                "time_us": candidate.time_us,
+                "low_us": candidate.timing and candidate.timing.interval_us[0],
+                "high_us": candidate.timing and candidate.timing.interval_us[1],
+                "tflops": candidate.timing and candidate.timing.tflops,
+                "gbps": candidate.timing and candidate.timing.gbps,
+                "baseline_us": problem.baseline_us,
+                "detail": candidate.detail,
+            }
+            for problem in self.problems
+            for candidate in problem.candidates
+        ]
+
+    def to_dataframe(self) -> Any:
+        """`rows` as a pandas DataFrame."""
+        return _extras.require("pandas", "report").DataFrame(self.rows())
+
+
+def assignments(values: dict[str, Value]) -> str:
+    """As `--shape` and `--config` take them."""
+    return ",".join(f"{name}={value}" for name, value in values.items())

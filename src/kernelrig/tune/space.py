@@ -1,0 +1,132 @@
+"""The configurations of a plan that meet its constraints, without building them all."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from kernelrig.ops.user_code import Asker
+from kernelrig.plan.terms import Value, Values
+
+Config: TypeAlias = dict[str, Value]
+
+_MAX_ROWS = 4_000_000  # in the table of one group
+_MAX_CALLS = 200_000  # of one constraint, ahead of the search
+_MAX_REJECTIONS = 200_000  # in a row, after which sampling gives up
+
+
+@dataclass(frozen=True)
+class _Group:
+    """Tunables that constraints tie together. A row holds the index of a value for each."""
+
+    names: tuple[str, ...]
+    rows: npt.NDArray[np.uint32]
+
+    def times(self, other: "_Group") -> "_Group":
+        left = np.repeat(self.rows, len(other.rows), axis=0)
+        right = np.tile(other.rows, (len(self.rows), 1))
+        return _Group(self.names + other.names, np.hstack([left, right]))
+
+
+class Space:
+    """A product of independent groups, each a table of its valid combinations.
+
+    A constraint is called once for each combination of just the tunables that it names. One whose
+    table would be too large is left over, and is asked as configurations are drawn.
+    """
+
+    def __init__(
+        self,
+        tunables: Mapping[str, Sequence[Value]],
+        constraints: Sequence[Asker],
+        fixed: Mapping[str, object],
+    ) -> None:
+        self.tunables, self._constraints, self._fixed = tunables, constraints, fixed
+        self._groups = [
+            _Group((name,), np.arange(len(values), dtype=np.uint32)[:, None])
+            for name, values in tunables.items()
+        ]
+        self._left_over = [each for each in constraints if not self._apply(each)]
+        self.size = math.prod(len(group.rows) for group in self._groups)  # if none is left over
+
+    def _apply(self, constraint: Asker) -> bool:
+        names = [name for name in constraint.names if name in self.tunables]
+        touched = [group for group in self._groups if set(group.names) & set(names)]
+        counts = [len(self.tunables[name]) for name in names]
+        rows = math.prod(len(group.rows) for group in touched)
+        if (
+            rows > _MAX_ROWS
+            or min(rows, math.prod(counts)) > _MAX_CALLS
+            or math.prod(counts) >= 2**63
+        ):
+            return False
+        merged = _Group((), np.zeros((1, 0), np.uint32))
+        for group in touched:
+            merged = merged.times(group)
+        columns = merged.rows[:, [merged.names.index(name) for name in names]]
+        codes = np.ravel_multi_index(tuple(columns.T), counts) if names else np.zeros(1, int)
+        _, firsts, inverse = np.unique(codes, return_index=True, return_inverse=True)
+        verdicts = np.array(
+            [
+                bool(constraint({**self._fixed, **self._named(names, row)}))
+                for row in columns[firsts].tolist()
+            ],
+            bool,
+        )
+        kept = _Group(merged.names, merged.rows[verdicts[inverse]])
+        self._groups = [*(g for g in self._groups if not set(g.names) & set(names)), kept]
+        return True
+
+    def _named(self, names: Sequence[str], row: Sequence[int]) -> Config:
+        return {name: self.tunables[name][index] for name, index in zip(names, row, strict=True)}
+
+    def __contains__(self, config: Values) -> bool:
+        listed = config.keys() == self.tunables.keys()
+        return (
+            listed
+            and all(config[n] in self.tunables[n] for n in config)
+            and self._meets(self._constraints, config)
+        )
+
+    def _meets(self, constraints: Sequence[Asker], config: Values) -> bool:
+        return all(constraint({**self._fixed, **config}) for constraint in constraints)
+
+    def __iter__(self) -> Iterator[Config]:
+        if self.size == 0:
+            return
+        tables = [[self._named(g.names, row) for row in g.rows.tolist()] for g in self._groups]
+        *outer, inner = sorted(tables, key=len) or [[{}]]
+        for parts in itertools.product(*outer):
+            start: Config = dict.fromkeys(self.tunables, 0)  # for the declared order
+            for part in parts:
+                start |= part
+            configs = (start | last for last in inner)
+            if self._left_over:
+                configs = (config for config in configs if self._meets(self._left_over, config))
+            yield from configs
+
+    def _at(self, index: int) -> Config:
+        config: Config = dict.fromkeys(self.tunables, 0)
+        for group in self._groups:
+            index, row = divmod(index, len(group.rows))
+            config |= self._named(group.names, group.rows[row].tolist())
+        return config
+
+    def shuffled(self, rng: random.Random) -> Iterator[Config]:
+        """Each configuration once, in random order: a Fisher-Yates shuffle that is never stored."""
+        moved: dict[int, int] = {}
+        rejections = 0
+        for position in range(self.size):
+            chosen = rng.randrange(position, self.size)
+            index = moved.get(chosen, chosen)
+            moved[chosen] = moved.pop(position, position)
+            if self._meets(self._left_over, config := self._at(index)):
+                rejections = 0
+                yield config
+            elif (rejections := rejections + 1) > _MAX_REJECTIONS:
+                return
