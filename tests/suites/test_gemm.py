@@ -9,11 +9,12 @@ import pytest
 
 import kernelrig as kr
 from kernelrig.suites import BUILTINS, builtin, problems_of, read_workload
+from kernelrig.testing import assert_valid
 
 # Each costs a compilation, so the types are spread over the plans.
 VARIANTS = [
     ("tiled", "float32", {"MICRO": 8}),
-    ("tiled", "float16", {}),
+    ("tiled", "float16", {"TILE_M": 32, "TILE_N": 128, "TILE_K": 8}),
     ("tiled", "bfloat16", {}),
     ("packed", "float32", {}),
     ("packed", "bfloat16", {"COLUMNS": 32}),
@@ -149,7 +150,7 @@ def test_offsets_beyond_32_bits(device, plan, config):
 
 def test_every_tile_of_a_gpu(device):
     if device.info.kind != "gpu":
-        pytest.skip("a CPU tries only two")
+        pytest.skip("twenty compilations take too long on a CPU")
     for config in GPU_TILES:
         gemm = builtin("gemm").build("tiled", config)
         for transposes in "NNN", "TTN":
@@ -185,6 +186,14 @@ def test_a_logged_call_becomes_the_same_arithmetic_on_the_same_memory(tmp_path, 
     ours = view(memory_b, (2, 4, 5), strides("a")) @ view(memory_a, (2, 5, 3), strides("b"))
     np.testing.assert_array_equal(ours, logged.mT)
     assert strides("d") == [60, 8, 1]
+
+
+def test_a_logged_batch_passes_validation(device):
+    workload = read_workload(Path(__file__).parent / "logs" / "rocblas_bench.log")
+    (problem,) = problems_of(workload.select("batch>1"))
+    assert_valid(
+        problem.op, problem, device=device, plan="tiled", config={"MICRO": 4, "TILE_N": 64}
+    )
 
 
 def test_the_demo_workload_has_problems_for_gemm():

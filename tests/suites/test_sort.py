@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from kernelrig.suites import builtin
+from kernelrig.testing import assert_valid
 
 VARIANTS = [
     ("tiled", "uint32", {"ITEMS": 15}),
@@ -51,5 +52,11 @@ def test_extreme_and_equal_keys(check):
 
 def test_the_passes_share_one_spare_array(device):
     keys = device.empty(1 << 22, "uint32")
-    nbytes = builtin("sort").build("tiled", {"ITEMS": 15}).workspace_nbytes(keys)
-    assert keys.nbytes < nbytes < 1.5 * keys.nbytes
+    sort = builtin("sort").build("tiled", {"ITEMS": 15})
+    assert keys.nbytes < sort.workspace_nbytes(keys) < 1.5 * keys.nbytes
+    assert sort.workspace_nbytes(keys, shared=False) > 2 * keys.nbytes
+
+
+def test_it_relies_on_no_scratch_being_zero(device):
+    shape = {"n": 5000, "T": "float32"}
+    assert_valid(builtin("sort"), shape, device=device, plan="tiled", config={"ITEMS": 7})

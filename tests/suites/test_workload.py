@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelrig.errors import FormatError
+from kernelrig.errors import ArgumentError, FormatError
 from kernelrig.suites import read_workload
 
 LOGS = Path(__file__).parent / "logs"
@@ -194,6 +194,37 @@ def test_a_missing_file_and_an_endless_line_are_refused(read, tmp_path):
         read_workload(tmp_path / "absent.log")
     with pytest.raises(FormatError, match="line 2"):
         read(f"{SMALL}\n" + "x" * (2 << 20))
+
+
+@pytest.mark.parametrize(
+    ("tests", "lines"),
+    [
+        (["n<=8"], [3, 5]),
+        (["N <= 8", "dtype=BFloat16"], [3]),
+        (["trans_a!=t,batch>1"], [4]),
+        (["line=5,alpha==1.0"], [5]),
+    ],
+)
+def test_select(tests, lines):
+    workload = read_workload(LOGS / "tunableop.csv")
+    selected = workload.select(*tests)
+    assert [problem.line for problem in selected.problems] == lines
+    assert selected.skipped == workload.skipped
+
+
+@pytest.mark.parametrize(
+    ("test", "message"),
+    [
+        ("n", "expected a test like"),
+        ("transa=T", "did you mean 'trans_a'"),
+        ("n<few", "with a number"),
+        ("dtype<float32", "takes = or !="),
+        ("n>1000", "none of the workload's 3 problems"),
+    ],
+)
+def test_a_bad_selection_is_explained(test, message):
+    with pytest.raises(ArgumentError, match=message):
+        read_workload(LOGS / "tunableop.csv").select(test)
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)

@@ -5,6 +5,13 @@ from kernelrig import Expr, PlanArray, Planner
 from kernelrig.suites.gemm.operands import matrices
 
 
+_FEW_ROWS = 16
+
+
+def _suits_height(m: int, ROWS: int) -> bool:
+    return ROWS // 2 < m <= 2 * ROWS
+
+
 def add_plans(op: kr.Op) -> None:
     # 6 x 16 sums fill the registers of AVX2 and NEON, 12 x 32 those of AVX-512.
     @op.plan(
@@ -30,24 +37,24 @@ def add_plans(op: kr.Op) -> None:
         args = a_panels, b_panels, *matrices(c, d), m, n, k, alpha, beta
         p.launch("multiply", *args, grid=grid, block=1)
 
-    @op.plan(source="streamed.cl", kind="cpu", ROWS=[1, 4, 8], COLUMNS=[256, 1024])
+    @op.plan(_suits_height, source="streamed.cl", kind="cpu", ROWS=[1, 4, 8], COLUMNS=[256, 1024])
     def add_rows(
         p: Planner, a: PlanArray, b: PlanArray, c: PlanArray, d: PlanArray,
         m: Expr, n: Expr, k: Expr, alpha: Expr, beta: Expr,
         ROWS: int, COLUMNS: int, batch: Expr | int = 1,
     ) -> None:  # fmt: skip
-        p.require(m <= 2 * ROWS, b.strides[-1] == 1)
+        p.require(m <= _FEW_ROWS, b.strides[-1] == 1)
         grid = kr.cdiv(n, COLUMNS), kr.cdiv(m, ROWS), batch
         p.launch("add_rows", *matrices(a, b, c, d), m, n, k, alpha, beta, grid=grid, block=1)
 
-    @op.plan(source="streamed.cl", kind="cpu", ROWS=[1, 4, 8], COLUMNS=[256])
+    @op.plan(_suits_height, source="streamed.cl", kind="cpu", ROWS=[1, 4, 8], COLUMNS=[256])
     def dot_columns(
         p: Planner, a: PlanArray, b: PlanArray, c: PlanArray, d: PlanArray,
         m: Expr, n: Expr, k: Expr, alpha: Expr, beta: Expr,
         ROWS: int, COLUMNS: int, batch: Expr | int = 1,
     ) -> None:  # fmt: skip
         p.require(
-            m <= 2 * ROWS, a.strides[-1] == 1, (b.strides[-2] == 1) | (b.size == 0) | (k == 1)
+            m <= _FEW_ROWS, a.strides[-1] == 1, (b.strides[-2] == 1) | (b.size == 0) | (k == 1)
         )
         grid = kr.cdiv(n, COLUMNS), kr.cdiv(m, ROWS), batch
         p.launch("dot_columns", *matrices(a, b, c, d), m, n, k, alpha, beta, grid=grid, block=1)

@@ -1,5 +1,7 @@
 """The plan that serves every device, size and layout."""
 
+from typing import Any
+
 import kernelrig as kr
 from kernelrig import Expr, PlanArray, Planner
 from kernelrig.suites.gemm.operands import matrices
@@ -10,9 +12,15 @@ def _threads_fit(TILE_M: int, TILE_N: int, MICRO: int) -> bool:
     return max(64, TILE_M, TILE_N) <= TILE_M * TILE_N // MICRO**2 <= 256
 
 
+def _worth_trying(device: Any, TILE_M: int, TILE_N: int, TILE_K: int) -> bool:
+    """A CPU has better plans, and would spend most of its search on this one."""
+    return device.kind == "gpu" or (TILE_M, TILE_N, TILE_K) == (64, 64, 16)
+
+
 def add_plans(op: kr.Op) -> None:
     @op.plan(
         _threads_fit,
+        _worth_trying,
         source=dict.fromkeys(["cuda", "hip", "opencl"], "tiled.cu"),
         TILE_M=[64, 128, 32],
         TILE_N=[64, 128, 32],
@@ -24,7 +32,6 @@ def add_plans(op: kr.Op) -> None:
         m: Expr, n: Expr, k: Expr, alpha: Expr, beta: Expr,
         TILE_M: int, TILE_N: int, TILE_K: int, MICRO: int, batch: Expr | int = 1,
     ) -> None:  # fmt: skip
-        p.require(p.device.kind == "gpu" or (TILE_M, TILE_N, TILE_K) == (64, 64, 16))
         tiles = batch * kr.cdiv(m, TILE_M) * kr.cdiv(n, TILE_N)
         threads = TILE_M * TILE_N // MICRO**2
         p.launch("tiled", *matrices(a, b, c, d), m, n, k, alpha, beta, grid=tiles, block=threads)

@@ -10,9 +10,10 @@ from typing import Any, TextIO
 
 import msgspec
 
-from kernelrig.errors import FormatError
+from kernelrig.errors import ArgumentError, FormatError
 from kernelrig.suites.gemm.workload.call import Call
 from kernelrig.suites.gemm.workload.formats import read_line
+from kernelrig.suites.gemm.workload.selection import parse_test
 
 _MAX_LINE_CHARS = 1 << 20
 _MAX_JOINED_CHARS = 1 << 13
@@ -68,6 +69,18 @@ class Workload:
 
     problems: tuple[BlasProblem, ...]
     skipped: tuple[SkippedLine, ...]
+
+    def select(self, *tests: str) -> "Workload":
+        """The problems that pass all `tests`, such as "n<=8" or "dtype=bfloat16,trans_a=T"."""
+        types = {field.name: field.type for field in dataclasses.fields(BlasProblem)}
+        checks = [parse_test(test, types) for listed in tests for test in listed.split(",")]
+        passed = tuple(each for each in self.problems if all(check(each) for check in checks))
+        if self.problems and not passed:
+            raise ArgumentError(
+                f"none of the workload's {len(self.problems)} problems has {', '.join(tests)}: "
+                "tests are in the log's own terms, as `kernelrig workload` lists them"
+            )
+        return Workload(passed, self.skipped)
 
     def to_json(self) -> dict[str, Any]:
         """The document that `kernelrig workload --json` prints."""
