@@ -4,7 +4,6 @@ import kernelrig as kr
 from kernelrig import Expr, PlanArray, Planner
 from kernelrig.suites.gemm.operands import matrices
 
-
 _FEW_ROWS = 16
 
 
