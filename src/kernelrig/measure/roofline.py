@@ -78,16 +78,19 @@ def rated(
         return timing
     gbps = nbytes / timing.time_us / 1e3 if nbytes else None
     tflops = flops / timing.time_us / 1e6 if flops else None
-    fractions = []
+    fractions, most_gbps, most_tflops = [], None, None
     if device is not None and gbps and timing.cold:
-        fractions.append(gbps / peak_gbps(device))
-    if device is not None and tflops and dtype is not None and (peak := peak_tflops(device, dtype)):
-        fractions.append(tflops / peak)
+        most_gbps = peak_gbps(device)
+        fractions.append(gbps / most_gbps)
+    if device is not None and tflops and dtype is not None:
+        most_tflops = peak_tflops(device, dtype)
+        fractions += [tflops / most_tflops] if most_tflops else []
     fraction, warnings = max(fractions, default=None), timing.warnings
     if fraction is not None and fraction > _SUSPICIOUS:
         warnings += (
             f"it beats the roofline {fraction:.2f} times: the work is miscounted, or not done",
         )
+    timing = msgspec.structs.replace(timing, peak_gbps=most_gbps, peak_tflops=most_tflops)
     return msgspec.structs.replace(
         timing, gbps=gbps, tflops=tflops, roofline_fraction=fraction, warnings=warnings
     )

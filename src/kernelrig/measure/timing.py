@@ -22,6 +22,8 @@ class Timing(msgspec.Struct, frozen=True):
     tflops: float | None = None
     gbps: float | None = None
     roofline_fraction: float | None = None
+    peak_tflops: float | None = None  # the roofs: the most that the device was measured to do
+    peak_gbps: float | None = None
 
     def __str__(self) -> str:
         low, high = self.interval_us
