@@ -1,5 +1,7 @@
 """What a run found. These are also the records of a results file."""
 
+import collections
+import html
 from typing import Any, Literal, TypeAlias
 
 import msgspec
@@ -47,6 +49,9 @@ class Candidate(msgspec.Struct, frozen=True):
     def __str__(self) -> str:
         return f"{self.plan} {assignments(self.config)}".rstrip()
 
+    def __repr__(self) -> str:
+        return f"<Candidate {self}: {f'{self.time_us:.2f} µs' if self.timing else self.status}>"
+
     def to_json(self) -> dict[str, Any]:
         document: dict[str, Any] = msgspec.to_builtins(self)
         del document["plan_digest"]
@@ -84,8 +89,17 @@ class ProblemResult(msgspec.Struct, frozen=True):
     def baseline_us(self) -> float | None:
         return self.baseline.time_us if self.baseline else None
 
+    @property
+    def tally(self) -> str:
+        """As in "8 ok, 1 wrong"."""
+        counts = collections.Counter(candidate.status for candidate in self.candidates)
+        return ", ".join(f"{count} {status}" for status, count in counts.items())
+
     def __str__(self) -> str:
         return self.label or assignments(self.shape)
+
+    def __repr__(self) -> str:
+        return f"<ProblemResult {self.op} {self}: {self.best!r} of {self.tally or 'none'}>"
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -104,6 +118,26 @@ class ProblemResult(msgspec.Struct, frozen=True):
 class Results(msgspec.Struct, frozen=True):
     problems: tuple[ProblemResult, ...]
     interrupted: bool = False
+
+    def __repr__(self) -> str:
+        count = sum(len(problem.candidates) for problem in self.problems)
+        return f"<Results: {len(self.problems)} problem(s), {count} candidate(s)>"
+
+    def _repr_html_(self) -> str:
+        """For notebooks: a row for each problem."""
+        rows = [("op", "problem", "device", "winner", "µs", "baseline µs", "candidates")]
+        for p in self.problems:
+            times = (p.best and p.best.time_us, p.baseline_us)
+            time_us, baseline_us = (f"{each:,.2f}" if each else "" for each in times)
+            winner = str(p.best or p.note or "")
+            rows.append((p.op, str(p), p.device.name, winner, time_us, baseline_us, p.tally))
+        head, *body = (
+            "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
+            for tag, row in zip(["th", *["td"] * len(self.problems)], rows, strict=True)
+        )
+        # The classes keep MathJax from reading a name with dollar signs as a formula.
+        table = '<table class="tex2jax_ignore mathjax_ignore">'
+        return f"{table}<thead>{head}</thead><tbody>{''.join(body)}</tbody></table>"
 
     def to_json(self) -> dict[str, Any]:
         """The document that `--json` prints."""
