@@ -4,13 +4,13 @@ import functools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from kernelrig import _extras
 from kernelrig.abi.signature import Binary
 from kernelrig.compilers import cxx
+from kernelrig.compilers.rtc import Rtc
 from kernelrig.compilers.unit import Unit
-from kernelrig.errors import CompileError, Error
+from kernelrig.errors import Error
 
 # The C headers that kernels commonly include, and that NVRTC lacks.
 _STANDARD_HEADERS = {
@@ -27,20 +27,13 @@ _STANDARD_HEADERS = {
 
 
 @functools.cache
-def _nvrtc() -> Any:
+def _nvrtc() -> Rtc:
     nvrtc = _extras.require("cuda.bindings.nvrtc", "cuda")
     try:
         nvrtc.nvrtcVersion()
     except RuntimeError:
         raise Error("NVRTC is not installed: pip install 'kernelrig[cuda]'") from None
-    return nvrtc
-
-
-def _call(name: str, *args: object) -> Any:
-    status, *results = getattr(_nvrtc(), f"nvrtc{name}")(*args)
-    if status:
-        raise CompileError(f"nvrtc{name} failed: {status.name}")
-    return results[0] if len(results) == 1 else results
+    return Rtc(nvrtc, "nvrtc", "CUBIN")
 
 
 @functools.cache
@@ -53,7 +46,7 @@ def _toolkit_headers() -> tuple[Path, ...]:
 @functools.cache
 def version(arch: str) -> str:
     """NVRTC gives no patch level, so its own size and that of the toolkit's headers stand in."""
-    major, minor = _call("Version")
+    major, minor = _nvrtc().call("Version")
     library = _extras.require("cuda.pathfinder", "cuda").load_nvidia_dynamic_lib("nvrtc").abs_path
     stamps = [Path(library).stat().st_size, *(_size_of(folder) for folder in _toolkit_headers())]
     return f"NVRTC {major}.{minor} {stamps}"
@@ -70,7 +63,7 @@ def build(unit: Unit) -> Binary:
 
 
 def _target(unit: Unit) -> str:
-    known = _call("GetSupportedArchs")
+    known = _nvrtc().call("GetSupportedArchs")
     match = re.fullmatch(r"sm_(\d+)[af]?", unit.snapshot.arch or unit.arch)
     if match is None or int(match[1]) not in known:
         listed = ", ".join(f"sm_{number}" for number in known)
@@ -84,23 +77,4 @@ def _run(
 ) -> tuple[bytes, list[str]]:
     options = [f"-arch={_target(unit)}", *(f"-I{folder}" for folder in _toolkit_headers())]
     options += unit.snapshot.options
-    headers = {**_STANDARD_HEADERS, **headers}
-    contents, names = [h.encode() for h in headers.values()], [n.encode() for n in headers]
-    program = _call("CreateProgram", text.encode(), b"kernel.cu", len(headers), contents, names)
-    try:
-        for expression in expressions:
-            _call("AddNameExpression", program, expression.encode())
-        (status,) = _nvrtc().nvrtcCompileProgram(program, len(options), [*map(str.encode, options)])
-        if status:
-            log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
-            raise CompileError(log or status.name)
-        lowered = [_call("GetLoweredName", program, e.encode()).decode() for e in expressions]
-        return _fetch(program, "CUBIN"), lowered
-    finally:
-        _call("DestroyProgram", program)
-
-
-def _fetch(program: object, what: str) -> bytes:
-    buffer = bytearray(_call(f"Get{what}Size", program))
-    _call(f"Get{what}", program, buffer)
-    return bytes(buffer)
+    return _nvrtc().compile(text, {**_STANDARD_HEADERS, **headers}, expressions, options)

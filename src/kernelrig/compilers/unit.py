@@ -26,7 +26,7 @@ _C_TYPES = {  # for CUDA, HIP and OpenCL
     "float8_e4m3fn": ("__nv_fp8_e4m3", "__hip_fp8_e4m3", "uchar"),
     "float8_e5m2": ("__nv_fp8_e5m2", "__hip_fp8_e5m2", "uchar"),
     "float16": ("__half", "__half", "half"),
-    "bfloat16": ("__nv_bfloat16", "__hip_bfloat16", "ushort"),
+    "bfloat16": ("__nv_bfloat16", "hip_bfloat16", "ushort"),
     "float32": ("float", "float", "float"),
     "float64": ("double", "double", "double"),
     "complex64": ("float2", "float2", "float2"),
