@@ -9,6 +9,7 @@ import pytest
 
 import kernelrig as kr
 from kernelrig.suites import BUILTINS, builtin, problems_of, read_workload
+from kernelrig.suites.gemm import op as gemm_op
 from kernelrig.testing import assert_valid
 
 # Each costs a compilation, so the types are spread over the plans.
@@ -194,6 +195,21 @@ def test_a_logged_batch_passes_validation(device):
     assert_valid(
         problem.op, problem, device=device, plan="tiled", config={"MICRO": 4, "TILE_N": 64}
     )
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+@pytest.mark.parametrize(("alpha", "beta"), [(1.0, 0.0), (2.0, 0.0), (-1.0, 0.5)])
+def test_references_and_baselines_agree(batch, alpha, beta):
+    torch = pytest.importorskip("torch")
+    rng = np.random.default_rng(4)
+    a, b, c = (integers(rng, "float32", *batch, *shape) for shape in [(3, 5), (5, 4), (3, 4)])
+    expected = alpha * a @ b + beta * c
+    arrays = a, b, c if beta else c * np.nan
+    for function in gemm_op._expected_by_numpy, gemm_op._numpy_gemm:
+        np.testing.assert_array_equal(function(*arrays, alpha, beta), expected)
+    for function in gemm_op._expected_by_torch, gemm_op._torch_gemm:
+        tensors = (torch.from_numpy(array).bfloat16() for array in arrays)
+        np.testing.assert_array_equal(function(*tensors, alpha, beta).float(), expected)
 
 
 def test_the_demo_workload_has_problems_for_gemm():

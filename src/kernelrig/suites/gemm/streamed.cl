@@ -17,8 +17,10 @@ TASK add_rows(const MATRIX(a), const MATRIX(b), const MATRIX(c), MATRIX(d),
     for (i64 step = 0; step < k; step += STEPS) {
         float factors[ROWS][STEPS];
         for (int i = 0; i < ROWS; i++)
-            for (int s = 0; s < STEPS; s++)
-                factors[i][s] = step + s < k ? load(AT(a, batch, min(top + i, m - 1), step + s)) : 0;
+            for (int s = 0; s < STEPS; s++) {
+                i64 row = min(top + i, m - 1);
+                factors[i][s] = step + s < k ? load(AT(a, batch, row, step + s)) : 0.0f;
+            }
 
         for (int x = 0; x < width; x += LANES) {
             float16 values[STEPS];
@@ -51,8 +53,10 @@ TASK dot_columns(const MATRIX(a), const MATRIX(b), const MATRIX(c), MATRIX(d),
         for (i64 step = 0; step < k; step += LANES) {
             float16 values = load_lanes(AT(b, batch, 0, col) + step, 1, k - step);
 #pragma unroll
-            for (int i = 0; i < ROWS; i++)
-                sums[i] += values * load_lanes(AT(a, batch, min(top + i, m - 1), 0) + step, 1, k - step);
+            for (int i = 0; i < ROWS; i++) {
+                i64 row = min(top + i, m - 1);
+                sums[i] += values * load_lanes(AT(a, batch, row, 0) + step, 1, k - step);
+            }
         }
 #pragma unroll
         for (int i = 0; i < ROWS; i++)

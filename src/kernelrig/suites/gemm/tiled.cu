@@ -53,7 +53,9 @@ FUNCTION void deposit(const Reader* r, const float* staged, LOCAL float* slice, 
 }
 
 // Where a thread's i-th row or column lies in the tile: the threads take runs of four in turn.
-FUNCTION int place(int thread, int threads, int i) { return (i / 4 * threads + thread) * 4 + i % 4; }
+FUNCTION int place(int thread, int threads, int i) {
+    return (i / 4 * threads + thread) * 4 + i % 4;
+}
 
 FUNCTION void gather(float* values, const LOCAL float* line, int thread, int threads) {
 #pragma unroll

@@ -24,5 +24,5 @@ FUNCTION u32 order(u32 bits) {
 
 FUNCTION u32 digit(u32 bits, int shift, u32 radix) { return order(bits) >> shift & (radix - 1); }
 
-// The blocks share `count` things out in order and evenly. This is where the share of `block` starts.
+// The blocks share `count` things out in order and evenly. The share of `block` starts here.
 FUNCTION i64 share_start(i64 count, u32 block) { return count * block / BLOCK_COUNT; }
