@@ -1,0 +1,30 @@
+"""The portable kernels compile for GPUs, and fit their plans' launches, without one at hand."""
+
+import pytest
+
+import kernelrig as kr
+from kernelrig.suites import builtin
+from kernelrig.tune import compile_only
+
+
+@pytest.mark.parametrize(
+    ("arch", "element", "key"),
+    [
+        ("sm_80", "float16", "uint32"),
+        ("sm_90", "bfloat16", "float32"),
+        ("gfx90a", "float16", "int32"),
+        ("gfx942", "bfloat16", "float32"),
+        ("gfx1100", "float32", "uint32"),
+    ],
+)
+def test_tiled_compiles(arch, element, key):
+    pytest.importorskip("cuda.bindings.nvrtc" if arch.startswith("sm") else "hip")
+    tile = {"TILE_M": 64, "TILE_N": 32, "TILE_K": 8, "MICRO": 4}
+    for name, dtype, config in ("gemm", element, tile), ("sort", key, {"ITEMS": 7}):
+        try:
+            built = compile_only(
+                builtin(name), [arch], [{"T": dtype}], plan=["tiled"], config=config
+            )
+        except kr.DeviceError as missing_compiler:
+            pytest.skip(str(missing_compiler))
+        assert {(each.status, each.detail) for each in built} == {("ok", "")}
