@@ -21,6 +21,7 @@ from kernelrig.errors import (
 )
 from kernelrig.launch.kernel import Kernel
 from kernelrig.launch.module import Module
+from kernelrig.library.loading import Library, load
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.device import Device, device, devices
 from kernelrig.memory.pool import BufferPool
@@ -29,6 +30,7 @@ from kernelrig.plan.symbolic import Expr, cdiv, maximum, minimum, symbols
 if TYPE_CHECKING:
     from kernelrig.compilers.modules import compile
     from kernelrig.compilers.source import Source
+    from kernelrig.library.inspection import inspect
     from kernelrig.measure.bench import bench, do_bench
     from kernelrig.measure.timing import Timing
     from kernelrig.memory.rotation import plan_rotation
@@ -43,6 +45,7 @@ __version__ = _version.VERSION
 _LAZY = {
     "compile": "compilers.modules",
     "Source": "compilers.source",
+    "inspect": "library.inspection",
     "bench": "measure.bench",
     "do_bench": "measure.bench",
     "Timing": "measure.timing",
@@ -62,10 +65,10 @@ _LAZY_PACKAGES = ("report", "ship", "suites", "testing", "tune")
 __all__ = [
     "ArgumentError", "BufferPool", "CompileError", "Device", "DeviceArray", "DeviceError",
     "DeviceMemoryError", "Error", "Expr", "FormatError", "In", "InOut", "Kernel", "KernelArguments",
-    "LimitError", "Module", "NoVariantError", "Op", "OpError", "Out", "PlanArray", "Planner",
-    "Problem", "Scalar", "Source", "Timing", "bench", "cdiv", "compile", "device", "devices",
-    "do_bench", "embedded", "load_op", "maximum", "minimum", "plan_rotation", "symbols",
-    "workspace",
+    "Library", "LimitError", "Module", "NoVariantError", "Op", "OpError", "Out", "PlanArray",
+    "Planner", "Problem", "Scalar", "Source", "Timing", "bench", "cdiv", "compile", "device",
+    "devices", "do_bench", "embedded", "inspect", "load", "load_op", "maximum", "minimum",
+    "plan_rotation", "symbols", "workspace",
 ]  # fmt: skip
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kernelrig._version import VERSION
-from kernelrig.cli import hardware, running
+from kernelrig.cli import hardware, reporting, running, scaffold, shipping
 from kernelrig.cli.output import BAD_INPUT, complain
 from kernelrig.errors import Error
 
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (hardware, running):
+for commands in (scaffold, hardware, running, reporting, shipping):
     app.add_typer(commands.app)
 
 

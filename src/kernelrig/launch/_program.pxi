@@ -113,6 +113,9 @@ cdef class Steps:
             step.dims.cluster = geometry.cluster
         step.patches = <Patch*>allocate(len(patches), sizeof(Patch))
         for kind, offset, nbytes, (slot, addend) in patches:
+            reach = TENSOR_MAP_NBYTES if kind == TENSOR_MAP else nbytes
+            if not (0 <= offset <= len(packed) - reach and 0 <= nbytes <= 8 and slot < MAX_SLOTS):
+                raise ValueError(f"a patch at {offset} is outside the arguments")
             step.patches[step.patch_count] = Patch(kind, offset, nbytes, Source(slot, addend))
             step.patch_count += 1
 

@@ -37,7 +37,7 @@ def _trig(rng: np.random.Generator, count: int, dtype: DType) -> HostArray:
     if kind_of(dtype) == "float":
         return wave
     low, high = limits(dtype)
-    return np.clip(100 * wave, low, high).round()
+    return np.clip(100 * wave, low, high, out=wave).round()
 
 
 def _serial(rng: np.random.Generator, count: int, dtype: DType) -> HostArray:

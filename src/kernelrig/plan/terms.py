@@ -24,7 +24,7 @@ class Node(msgspec.Struct, frozen=True, array_like=True):
 Term: TypeAlias = int | float | str | Node  # a string is a symbol
 
 _INT64 = range(-(2**63), 2**63)
-_OPERATORS: dict[Operator, Callable[[Any, Any], Any]] = {
+OPERATORS: dict[Operator, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -51,7 +51,7 @@ def evaluate(term: Term, values: Values) -> Any:
         return number
     left, right = evaluate(term.left, values), evaluate(term.right, values)
     try:
-        result = int(_OPERATORS[term.op](left, right))
+        result = int(OPERATORS[term.op](left, right))
     except (ArithmeticError, TypeError, ValueError):
         raise ArgumentError(f"{show(term)} is undefined: {left} {term.op} {right}") from None
     if result not in _INT64:

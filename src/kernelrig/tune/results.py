@@ -2,6 +2,7 @@
 
 import collections
 import html
+import re
 from typing import Any, Literal, TypeAlias
 
 import msgspec
@@ -41,6 +42,11 @@ class Candidate(msgspec.Struct, frozen=True):
     @property
     def time_us(self) -> float | None:
         return self.timing.time_us if self.timing else None
+
+    @property
+    def identity(self) -> tuple[str | None, tuple[str, ...]]:
+        """Equal for configurations that run the same plan on the same binaries."""
+        return self.plan_digest, self.binaries
 
     @property
     def failed(self) -> bool:
@@ -174,4 +180,8 @@ class Results(msgspec.Struct, frozen=True):
 
 def assignments(values: dict[str, Value]) -> str:
     """As `--shape` and `--config` take them."""
-    return ",".join(f"{name}={value}" for name, value in values.items())
+    return ",".join(f"{name}={_quoted(str(value))}" for name, value in values.items())
+
+
+def _quoted(text: str) -> str:
+    return f'"{text}"' if re.search(r"[,;\s]|^$", text) else text

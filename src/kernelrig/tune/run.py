@@ -11,7 +11,7 @@ from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError, CompileError, DeviceMemoryError
 from kernelrig.ops.op import Op, Problem
 from kernelrig.ops.planner import PlanDevice
-from kernelrig.tune import finals
+from kernelrig.tune import finals, probing
 from kernelrig.tune.builds import Builds
 from kernelrig.tune.cluster import cluster_fleets
 from kernelrig.tune.entrant import Entrant, chosen_algorithms
@@ -110,7 +110,7 @@ class _Session:
         start = time.monotonic()
         candidates, baseline = finals.retime(self._bench, problem, setting, result.candidates)
         if self._bench.options.probed:
-            candidates = finals.probe(self._bench, problem, setting, candidates)
+            candidates = probing.probe(self._bench, problem, setting, candidates)
         result = replace(result, candidates=tuple(candidates), baseline=baseline)
         if result.best is not None:
             entrant, point = (

@@ -1,0 +1,142 @@
+"""`kernelrig ship` and `inspect`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from kernelrig.cli.output import Json, complain, print_json, print_table, say
+from kernelrig.errors import ArgumentError
+from kernelrig.plan.coverage import Coverage
+from kernelrig.tune.results import assignments
+
+app = typer.Typer()
+
+
+def _fraction(text: str) -> float:
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        raise ArgumentError(f"--max-loss is written like 5% or 0.05, got {text!r}") from None
+    if number > 1 and not text.endswith("%"):
+        raise ArgumentError(f"--max-loss {text} could be a factor or a percentage: write it with %")
+    return number / 100 if text.endswith("%") else number
+
+
+def _reach(coverage: Coverage | None) -> str:
+    if coverage is None or "sizes" in coverage.failed:
+        return "its own shape only"
+    limits = [*coverage.failed, *(f"another {name}" for name in coverage.pinned)]
+    return "other shapes too" + (f", except: {', '.join(limits)}" if limits else "")
+
+
+@app.command(epilog="Example: kernelrig ship runs.db -o ops.krig --max-loss 3%")
+def ship(
+    results: Annotated[list[Path], Argument(metavar="RESULTS...", help="From `tune --results`.")],
+    output: Annotated[
+        Path,
+        Option("--output", "-o", metavar="FILE", help="ops.krig, ops.py, ops-1.0.whl or ops.c."),
+    ],
+    max_variants: Annotated[
+        int | None, Option(metavar="N", help="For each op and model of device.")
+    ] = None,
+    max_loss: Annotated[
+        str | None, Option(metavar="LOSS", help="Keep fewer, at up to this cost to a problem: 5%.")
+    ] = None,
+    key: Annotated[
+        str | None,
+        Option("--key", metavar="KEY", help="To embed under. By default, the output's name."),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Write the very binaries that were validated, with the table that selects among them."""
+    from kernelrig.ship import ship as write  # its readers are slow to import
+
+    loss = None if max_loss is None else _fraction(max_loss)
+    shipment = write(results, output, max_variants=max_variants, max_loss=loss, key=key)
+    for problem in shipment.left_out:
+        complain(f"{problem.op} at {problem} is left out: it has no valid candidate")
+    if json:
+        problems = [
+            {
+                "op": each.problem.op,
+                "shape": each.problem.shape,
+                "device": each.problem.device.name,
+                "shipped": each.candidate.to_json(),
+                "loss": each.loss,
+            }
+            for each in shipment.served
+        ]
+        counts = {"variants": shipment.variants, "binaries": shipment.binaries}
+        print_json({"files": [*map(str, shipment.files)], **counts, "problems": problems})
+        return
+    print_table(
+        ["op", "problem", "device", "variant", ">µs", ">loss", "serves"],
+        [
+            (
+                *(each.problem.op, each.problem, each.problem.device.name, each.candidate),
+                *(
+                    f"{each.candidate.time_us:.1f}",
+                    f"{each.loss:.1%}",
+                    _reach(each.candidate.coverage),
+                ),
+            )
+            for each in shipment.served
+        ],
+    )
+    worst = max(each.loss for each in shipment.served)
+    say(
+        f"\nWrote {', '.join(map(str, shipment.files))}: {shipment.variants} variants in "
+        f"{shipment.binaries} binaries, at a loss of at most {worst:.1%}"
+    )
+
+
+def _parameters(params: list[dict[str, Any]]) -> str:
+    return " ".join(f"{p['name'] or ''}@{p['offset']}+{p['size']}" for p in params)
+
+
+@app.command(epilog="Example: kernelrig inspect ops.krig")
+def inspect(
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="A cubin, AMD code object, offload bundle or .krig.")
+    ],
+    json: Json = False,
+) -> None:
+    """List the kernels in a binary, and the ops in a bundle."""
+    from kernelrig.library import inspection  # its readers are slow to import
+
+    document = inspection.inspect(file)
+    if json:
+        print_json(document)
+        return
+    for op in document.get("ops", ()):
+        say(op["name"], "bold")
+        rows = []
+        for row in op["table"]:
+            variant = op["variants"][row["variant"]]
+            name = f"{variant['plan']} {assignments(variant['config'])}"
+            role = "fallback" if row["fallback"] else "winner"
+            rows.append(
+                (assignments(row["values"]), variant["arch"], name, role, f"{row['time_us']:.1f}")
+            )
+        print_table(["tuned at", "arch", "variant", "role", ">µs"], rows)
+        say("")
+    print_table(
+        [
+            "kernel",
+            "arch",
+            ">registers",
+            ">shared B",
+            ">spilled B",
+            "parameters (@offset+size)",
+            "hidden",
+        ],
+        [
+            (
+                *(k["name"], k["arch"], k["registers"], k["shared_nbytes"], k["spill_nbytes"]),
+                *(_parameters(k["params"]), len(k["hidden"]) or None),
+            )
+            for k in document["kernels"]
+        ],
+    )

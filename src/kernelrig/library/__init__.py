@@ -1,0 +1,1 @@
+"""Loading a bundle and dispatching to its variants. No compiler is needed."""

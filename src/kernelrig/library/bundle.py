@@ -1,0 +1,114 @@
+"""The `.krig` format: a header, then MessagePack. It holds data and device code, and no Python."""
+
+import hashlib
+import struct
+from pathlib import Path
+
+import msgspec
+
+from kernelrig.abi.signature import Binary
+from kernelrig.errors import ArgumentError, FormatError
+from kernelrig.plan.coverage import Coverage
+from kernelrig.plan.interface import Interface
+from kernelrig.plan.model import Plan
+from kernelrig.plan.terms import Value
+
+FORMAT_VERSION = 1
+MAX_NBYTES = 1 << 30
+MAGIC = b"KRIG\r\n\x1a\n"  # as in PNG, a transfer that mangles line ends shows here
+_HEADER = struct.Struct("<8sIQ32s")  # magic, version, the payload's size and its SHA-256
+
+
+class Variant(msgspec.Struct, frozen=True):
+    """A plan with its binaries, which are places in `Bundle.binaries`."""
+
+    plan_name: str
+    config: dict[str, Value]
+    plan: Plan
+    binaries: tuple[int, ...]
+    backend: str
+    arch: str
+
+    def __str__(self) -> str:
+        return f"{self.plan_name} {','.join(f'{n}={v}' for n, v in self.config.items())}".rstrip()
+
+
+class Row(msgspec.Struct, frozen=True):
+    """A problem on which a variant was validated and timed. A `fallback` did not win it."""
+
+    values: dict[str, Value]
+    variant: int
+    device: str
+    time_us: float
+    coverage: Coverage | None
+    fallback: bool = False
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """An op. `keyed` names the scalars whose values take part in the choice of a variant."""
+
+    interface: Interface
+    variants: tuple[Variant, ...]
+    rows: tuple[Row, ...]
+    keyed: tuple[str, ...]
+
+
+class Bundle(msgspec.Struct, frozen=True):
+    ops: tuple[Entry, ...]
+    binaries: tuple[Binary, ...]
+
+
+def encode(bundle: Bundle) -> bytes:
+    payload = msgspec.msgpack.encode(bundle)
+    if _HEADER.size + len(payload) > MAX_NBYTES:
+        raise FormatError(f"a bundle may have {MAX_NBYTES >> 20} MiB: keep fewer variants")
+    checksum = hashlib.sha256(payload).digest()
+    return _HEADER.pack(MAGIC, FORMAT_VERSION, len(payload), checksum) + payload
+
+
+def read_file(path: Path) -> bytes:
+    """The bytes of a bundle or a code object."""
+    try:
+        if path.stat().st_size > MAX_NBYTES or (path.exists() and not path.is_file()):
+            raise FormatError(f"{path} is not a file of at most {MAX_NBYTES >> 20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
+
+
+def decode(data: bytes, name: str) -> Bundle:
+    if not MAGIC.startswith(data[: len(MAGIC)]) or len(data) > MAX_NBYTES:
+        raise FormatError(f"{name} is not a kernelrig bundle")
+    if len(data) < _HEADER.size:
+        raise FormatError(f"{name} is truncated: it has {len(data)} bytes")
+    _, version, nbytes, checksum = _HEADER.unpack_from(data)
+    if not 1 <= version <= FORMAT_VERSION:
+        raise FormatError(
+            f"{name} has format {version}, and this kernelrig reads up to {FORMAT_VERSION}: "
+            "upgrade kernelrig"
+        )
+    payload = memoryview(data)[_HEADER.size :]
+    if len(payload) != nbytes:
+        fault = "truncated" if len(payload) < nbytes else "longer than it should be"
+        raise FormatError(f"{name} is {fault}: {len(payload)} bytes where {nbytes} were written")
+    if hashlib.sha256(payload).digest() != checksum:
+        raise FormatError(f"{name} has been altered: its checksum does not match")
+    try:
+        bundle = msgspec.msgpack.decode(payload, type=Bundle)
+        for entry in bundle.ops:
+            _check(entry, len(bundle.binaries))
+    except (msgspec.DecodeError, ArgumentError, RecursionError, UnicodeDecodeError) as error:
+        raise FormatError(f"{name} is damaged: {error}") from None
+    return bundle
+
+
+def _check(entry: Entry, binaries: int) -> None:
+    interface = entry.interface
+    interface.check_names()
+    names = {*interface.sizes, *interface.statics, *interface.stride_symbols}
+    names.update(spec.name for spec in interface.scalars)
+    rows_fit = all(
+        0 <= r.variant < len(entry.variants) and r.values.keys() == names for r in entry.rows
+    )
+    if not rows_fit or any(not 0 <= i < binaries for v in entry.variants for i in v.binaries):
+        raise ArgumentError(f"the table of {interface.name} refers to what is not there")

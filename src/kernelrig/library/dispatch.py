@@ -1,0 +1,113 @@
+"""Choosing a shipped variant for a call."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+from kernelrig.abi import targets
+from kernelrig.abi.signature import Binary
+from kernelrig.errors import ArgumentError, NoVariantError
+from kernelrig.launch.module import Module
+from kernelrig.library.bundle import Entry, Row
+from kernelrig.memory.device import Device
+from kernelrig.plan.call import CallableOp, Resolved, resolve
+from kernelrig.plan.coverage import refusal
+from kernelrig.plan.executable import Executable, failed_guard
+from kernelrig.plan.terms import Values
+
+_REASONS_SHOWN = 6
+
+
+def distance(sizes: Sequence[str], a: Values, b: Values) -> float:
+    """By ratio along each axis, so 4096x16 is far from 256x256. A size of 0 counts as 1/2."""
+    return math.hypot(
+        *(math.log((float(a[name]) or 0.5) / (float(b[name]) or 0.5)) for name in sizes)
+    )
+
+
+class ShippedOp(CallableOp):
+    def __init__(
+        self, entry: Entry, binaries: Sequence[Binary], load: Callable[[Device, Binary], Module]
+    ) -> None:
+        super().__init__(entry.interface, entry.keyed)
+        self._entry, self._binaries, self._load = entry, binaries, load
+        self._executable = functools.cache(self._load_variant)
+        self._rows_for = functools.cache(self._runnable_rows)
+
+    def _load_variant(self, device: Device, index: int) -> Executable:
+        variant = self._entry.variants[index]
+        binaries = [self._binaries[place] for place in variant.binaries]
+        return Executable(device, self._interface, variant.plan, binaries, self._load)
+
+    def _runnable_rows(self, device: Device) -> list[Row]:
+        """Those tuned on this very model come first, then those for the closest architecture."""
+        variants, info = self._entry.variants, device.info
+        archs = {(variant.backend, variant.arch) for variant in variants}
+        fitting = [
+            a for backend, a in archs if backend == info.backend and targets.runs_on(a, info.arch)
+        ]
+        if not fitting:
+            raise NoVariantError(
+                f"{self.__name__} has no code for {device.id} ({info.arch}); "
+                f"it has: {', '.join(sorted(arch for _, arch in archs))}"
+            )
+        rank = {arch: targets.specificity(arch) for arch in fitting}
+        rows = [row for row in self._entry.rows if variants[row.variant].arch in rank]
+        rows.sort(
+            key=lambda r: (r.device == info.name, rank[variants[r.variant].arch]), reverse=True
+        )
+        return rows
+
+    def _load_all(self, device: Device) -> None:
+        for index in {row.variant for row in self._rows_for(device)}:
+            for module in self._executable(device, index).modules:
+                for name in module.kernels:
+                    module[name]
+
+    def _select(self, device: Device, env: Values) -> Resolved:
+        interface = self._interface
+        statics = interface.statics_in(env)
+        rows = [
+            row for row in self._rows_for(device) if interface.statics_in(row.values) == statics
+        ]
+        if not rows:
+            tuned = {_spelled(interface.statics_in(row.values)) for row in self._rows_for(device)}
+            raise NoVariantError(
+                f"{self.__name__} was not tuned for {_spelled(statics)}; it was for: "
+                f"{'; '.join(sorted(tuned))}"
+            )
+        others = (*interface.stride_symbols, *self._entry.keyed)
+
+        def remoteness(row: Row) -> tuple[bool, float, int]:
+            differences = sum(row.values[name] != env[name] for name in others)
+            return row.fallback, distance(interface.sizes, row.values, env), differences
+
+        reasons: dict[str, None] = {}
+        for row in sorted(rows, key=remoteness):
+            variant = self._entry.variants[row.variant]
+            reason = failed_guard(variant.plan, env) or refusal(
+                interface, row.values, row.coverage, env
+            )
+            if reason is None:
+                try:
+                    return resolve(self._executable(device, row.variant), env, self._why(row, env))
+                except ArgumentError as error:  # a limit, a range or an alignment
+                    reason = str(error)
+            reasons[f"\n  {variant}: {reason}"] = None
+        sizes = _spelled({name: env[name] for name in (*interface.sizes, *statics)})
+        listed = "".join(list(reasons)[:_REASONS_SHOWN])
+        raise NoVariantError(
+            f"{self.__name__} has no variant for {sizes}; tune it for that.{listed}"
+        )
+
+    def _why(self, row: Row, env: Values) -> str:
+        sizes = {name: row.values[name] for name in self._interface.sizes}
+        match = "exact" if all(env[name] == size for name, size in sizes.items()) else "nearest"
+        return (
+            f"{self._entry.variants[row.variant]}: {'fallback' if row.fallback else match}, "
+            f"tuned at {_spelled(sizes)} ({row.time_us:.4g} µs on {row.device})"
+        )
+
+
+def _spelled(values: Values) -> str:
+    return ",".join(f"{name}={value}" for name, value in values.items())

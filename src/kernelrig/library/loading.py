@@ -1,0 +1,92 @@
+"""`kr.load`, and the library that it gives."""
+
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from kernelrig import embedded
+from kernelrig.errors import ArgumentError, FormatError, NoVariantError, unknown
+from kernelrig.launch.module import Module
+from kernelrig.library import bundle, torch_ops
+from kernelrig.library.bundle import Bundle
+from kernelrig.library.dispatch import ShippedOp
+from kernelrig.memory import device as devices
+from kernelrig.memory.device import Device
+from kernelrig.plan.call import CallableOp
+
+EMBEDDED_KIND = "bundle"
+
+
+class Library:
+    """Shipped ops, as attributes: `lib.total(x)`. Also `lib["total"]`; iterating gives names."""
+
+    def __init__(self, contents: Bundle) -> None:
+        load = functools.cache(Module)  # variants that share a binary share its module
+        self._ops = {e.interface.name: ShippedOp(e, contents.binaries, load) for e in contents.ops}
+        vars(self).update({n: op for n, op in self._ops.items() if not hasattr(Library, n)})
+
+    def __repr__(self) -> str:
+        return f"<Library of {', '.join(self._ops)}>"
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ops)
+
+    def __getitem__(self, name: str) -> CallableOp:
+        if name not in self._ops:
+            raise unknown("op", name, self._ops)
+        return self._ops[name]
+
+    def __getattr__(self, name: str) -> CallableOp:
+        raise AttributeError(unknown("op", name, vars(self).get("_ops", ())))
+
+    def register_torch(self, namespace: str) -> None:
+        """Define `torch.ops.<namespace>.<op>`, for use under `torch.compile`. No gradients."""
+        torch_ops.register(namespace, list(self._ops.values()))
+
+    def _load_all(self, device: Device) -> None:
+        refusals = []
+        for op in self._ops.values():
+            try:
+                op._load_all(device)
+            except NoVariantError as error:
+                refusals.append(error)
+        if refusals and len(refusals) == len(self._ops):
+            raise refusals[0]
+
+
+def load(
+    source: str | os.PathLike[str] | bytes | None = None,
+    *,
+    key: str | None = None,
+    eager: bool = False,
+    device: Device | str | None = None,
+) -> Library:
+    """Open a `.krig` file, its bytes, or the bundle that an imported module embedded under `key`.
+
+    Code reaches a device when it is first called there. `eager` loads all of it on `device` now,
+    which a graph capture needs.
+    """
+    if source is not None and key is not None:
+        raise ArgumentError("load takes a file or key=, not both")
+    if isinstance(source, bytes):
+        data, name = source, "the bundle"
+    elif source is not None:
+        data, name = bundle.read_file(Path(source)), str(source)
+    else:
+        data, name = _embedded(key or ""), f"the bundle embedded as {key!r}"
+    library = Library(bundle.decode(data, name))
+    if eager:
+        library._load_all(devices.device(device))
+    return library
+
+
+def _embedded(key: str) -> bytes:
+    blobs = set(embedded.get(EMBEDDED_KIND, key))
+    if not blobs:
+        raise unknown("embedded bundle", key, embedded.keys(EMBEDDED_KIND))
+    if len(blobs) > 1:
+        raise FormatError(
+            f"{len(blobs)} different bundles are embedded as {key!r}: ship with --key"
+        )
+    return blobs.pop()

@@ -1,0 +1,100 @@
+"""Finding out which untuned calls a problem's best candidates may serve."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from kernelrig.abi.signature import digest_of
+from kernelrig.ops.op import Problem
+from kernelrig.plan.coverage import Coverage, Difference
+from kernelrig.plan.model import Plan
+from kernelrig.tune.finals import stored_variant
+from kernelrig.tune.heat import Bench
+from kernelrig.tune.jobs import Outcome, Setting
+from kernelrig.tune.probes import Probe, probes_for
+from kernelrig.tune.results import Candidate, assignments
+
+_RUNNERS_UP = 6  # that are tried when a winner fails, besides the best of each other plan
+
+
+def probe(
+    bench: Bench, problem: Problem, setting: Setting, ranked: Sequence[Candidate]
+) -> list[Candidate]:
+    """Probe the winner, and stand-ins for the calls that it cannot take.
+
+    Those are the next best, while they are right only at their own size; and the fastest of those
+    with the fewest guards.
+    """
+    valid = _first_of_each([each for each in ranked if each.timing], attrgetter("identity"))
+    coverages: dict[object, Coverage] = {}
+
+    def passes(candidate: Candidate) -> bool:
+        if candidate.identity not in coverages:
+            coverages[candidate.identity] = _coverage(bench, problem, setting, candidate)
+        return "sizes" not in coverages[candidate.identity].failed
+
+    def guards(candidate: Candidate) -> int:
+        return len(bench.store.get(candidate.plan_digest or "", Plan).guards)
+
+    # A guard that is missing from one configuration is usually missing from its whole plan.
+    order = [*valid[:2], *_first_of_each(valid, attrgetter("plan")), *valid[2:_RUNNERS_UP]]
+    general = next(filter(passes, order), None)
+    if general is None or guards(general):
+        loosest = min(valid, key=guards, default=None)
+        if loosest and (general is None or guards(loosest) < guards(general)):
+            passes(loosest)
+    return [replace(each, coverage=coverages.pop(each.identity, None)) for each in ranked]
+
+
+def _first_of_each(
+    candidates: Sequence[Candidate], key: Callable[[Candidate], object]
+) -> list[Candidate]:
+    firsts: dict[object, Candidate] = {}
+    for candidate in candidates:
+        firsts.setdefault(key(candidate), candidate)
+    return list(firsts.values())
+
+
+def _coverage(bench: Bench, problem: Problem, setting: Setting, candidate: Candidate) -> Coverage:
+    key = digest_of("coverage", setting.key, candidate.identity)
+    if (coverage := bench.store.recall(key, Coverage)) is not None:
+        return coverage
+    interface, variant, tuned = (
+        problem.op._interface,
+        stored_variant(bench, candidate),
+        problem.values,
+    )
+    failed: dict[Difference, str] = {}
+    judged: dict[Difference, bool] = {}
+    pinned = set(interface.sizes)
+    for each in probes_for(interface, variant.plan, tuned, bench.fleet.site.info):
+        if "sizes" in failed and each.kind in ("empty", "strides"):
+            failed[each.kind] = failed["sizes"]
+        elif "sizes" in failed:  # it will only ever serve its own shape, so that is what to try
+            each = Probe(
+                each.kind, tuned | {s.name: each.values[s.name] for s in interface.scalars}
+            )
+        if each.kind in failed:
+            continue
+        outcome: Outcome | None = bench.call("probe", _setting_for(each, setting), variant)
+        # What is skipped here, for a limit, is refused by dispatch for the same reason.
+        judged[each.kind] = judged.get(each.kind, False) or bool(outcome and outcome.lasting)
+        if outcome and outcome.status == "ok" and each.kind == "sizes":
+            pinned = {name for name in pinned if each.values[name] == tuned[name]}
+        elif outcome and outcome.status not in ("ok", "skipped"):
+            shape = assignments(problem.op.problem(each.values).shape)
+            failed[each.kind] = f"at {shape}, {outcome.detail}"
+    for kind in (kind for kind, ever in judged.items() if not ever):
+        failed.setdefault(kind, "the op's inputs or reference cannot handle it")
+    coverage = Coverage(failed, tuple(sorted(pinned)))
+    bench.store.remember(key, coverage)
+    return coverage
+
+
+def _setting_for(each: Probe, setting: Setting) -> Setting:
+    key, unaligned = digest_of(setting.key, each.values, each.kind), each.kind == "unaligned"
+    return dataclasses.replace(
+        setting, key=key, values=each.values, timed=False, unaligned=unaligned
+    )
