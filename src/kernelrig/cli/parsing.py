@@ -29,11 +29,11 @@ def op_named(word: str) -> Op:
 
 
 def assignments(texts: Sequence[str]) -> dict[str, Value]:
-    """`m=64,n=64,T=float16`. Spaces may stand for the commas."""
+    """`m=64,n=64,T=float16`. Spaces may stand for the commas, and "quotes" may hold either."""
     values: dict[str, Value] = {}
     for text in texts:
-        for item in filter(None, re.split(r"[,;\s]+", re.sub(r"\s*=\s*", "=", text))):
-            name, equals, value = item.partition("=")
+        for item in re.findall(r'[^,;\s=]+\s*=\s*(?:"[^"]*"|[^,;\s]*)|[^,;\s]+', text):
+            name, equals, value = map(str.strip, item.partition("="))
             if not (name and equals and value):
                 raise ArgumentError(
                     f"expected NAME=VALUE, as in m=64,n=1000, got {item!r} in {text!r}"
@@ -45,6 +45,8 @@ def assignments(texts: Sequence[str]) -> dict[str, Value]:
 
 
 def _value(text: str) -> Value:
+    if quoted := re.fullmatch(r'"([^"]*)"', text):
+        return quoted[1]
     for base in (10, 0):
         with contextlib.suppress(ValueError):
             return int(text, base)

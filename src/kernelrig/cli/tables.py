@@ -37,11 +37,8 @@ def _times(candidate: Candidate) -> list[str | None]:
 
 
 def _tally(problem: ProblemResult) -> str:
-    counts = collections.Counter(candidate.status for candidate in problem.candidates)
     cached = sum(candidate.cached for candidate in problem.candidates)
-    return ", ".join(f"{count} {status}" for status, count in counts.items()) + (
-        f" ({cached} cached)" if cached else ""
-    )
+    return f"{problem.tally} ({cached} cached)" if cached else problem.tally
 
 
 def print_results(results: Results, *, timed: bool) -> None:
@@ -102,7 +99,7 @@ def _print_remarks(problems: Sequence[ProblemResult]) -> None:
         for remark in remarks:
             say(f"{problem}: {remark}", "yellow")
         for candidate in problem.candidates:
-            if candidate.failed:
+            if candidate.failed or candidate.reproduce:
                 causes[candidate.status, candidate.detail].append(candidate)
     for (status, detail), (first, *others) in causes.items():
         say(f"\n{status}: {first}" + (f", and {len(others)} more alike" if others else ""), "red")

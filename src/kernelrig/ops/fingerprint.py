@@ -1,88 +1,139 @@
 """A hash of what a Python function computes, blind to comments and to where it stands."""
 
+import contextlib
+import dis
 import functools
 import hashlib
+import importlib.util
 import re
 import sys
 import sysconfig
 import types
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_STANDARD = re.escape(sysconfig.get_path("stdlib"))
+_INSTALLED = re.compile(rf"{_STANDARD}/|<frozen |.*/(site|dist)-packages/")
+_ABOUT_A_CLASS = ("__firstlineno__", "__doc__", "__dict__", "__weakref__", "_abc_impl")
 
 
 def fingerprint(*values: object) -> str:
-    """Covers the constants, closures, globals and helpers that the functions in `values` reach."""
-    digest = hashlib.sha256()
-    for piece in _pieces(values, (), {}):
-        digest.update(piece if isinstance(piece, bytes) else piece.encode(errors="replace"))
-        digest.update(b"\0")
-    return digest.hexdigest()
+    """Covers the constants, closures, globals and helpers that the functions in `values` reach.
+
+    Of an installed library, only the names count; unless the function itself is part of it.
+    """
+    walk = _Walk()
+    walk.add(values, (), None)
+    return walk.digest.hexdigest()
 
 
 def is_users(module: object) -> bool:
     """Whether a module is one that its user edits, not an installed one."""
-    path = getattr(module, "__file__", None) or ""
-    name = getattr(module, "__name__", "")
-    return bool(path) and not path.startswith(_LIBRARIES) and name.partition(".")[0] != "kernelrig"
+    known = vars(module) if isinstance(module, types.ModuleType) else {}
+    path, name = known.get("__file__"), known.get("__name__")
+    return isinstance(path, str) and not _INSTALLED.match(path) and _package(name) != "kernelrig"
 
 
-def _names(code: types.CodeType) -> list[str]:
-    nested = (c for c in code.co_consts if isinstance(c, types.CodeType))
-    return [*code.co_names, *(name for each in nested for name in _names(each))]
+def _package(module_name: str | None) -> str:
+    return (module_name or "").partition(".")[0]
 
 
-def _pieces(
-    value: object, names: tuple[str, ...], seen: dict[int, object]
-) -> Iterator[str | bytes]:
-    """`names` are the attributes that the code at hand may look up."""
-    if isinstance(value, str | bytes | int | float | complex | np.generic | np.dtype | None):
-        yield repr(value)
-    elif isinstance(value, np.ndarray):
-        yield from (f"{value.dtype}{value.shape}", value.tobytes())
-    elif id(value) not in seen:
-        if not isinstance(value, tuple | frozenset | types.ModuleType):
-            seen[id(value)] = value
-        yield type(value).__name__
-        for member in _members(value, names):
-            yield from _pieces(member, _lookups(value, names), seen)
+class _Walk:
+    def __init__(self) -> None:
+        self.digest = hashlib.sha256()
+        self._seen: dict[object, tuple[int, object]] = {}  # holding a value keeps its id its own
+
+    def _write(self, text: str) -> None:
+        self.digest.update(text.encode(errors="backslashreplace") + b"\0")
+
+    def add(self, value: object, names: tuple[str, ...], home: str | None) -> None:
+        """`names` are the attributes that the code at hand may look up; `home` is its package."""
+        if isinstance(value, str | bytes | int | float | complex | np.generic | np.dtype | None):
+            self._write(repr(value))
+        elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            self._write(f"{value.dtype}{value.shape}")
+            self.digest.update(value.tobytes())
+        elif isinstance(value, tuple | frozenset):  # whether equal ones are shared is chance
+            self._open(value, names, home)
+        else:
+            key = (id(value), names) if isinstance(value, types.ModuleType) else id(value)
+            if key in self._seen:
+                self._write(f"again {self._seen[key][0]}")
+            else:
+                self._seen[key] = len(self._seen), value
+                self._open(value, names, home)
+
+    def _open(self, value: object, names: tuple[str, ...], home: str | None) -> None:
+        if not isinstance(value, types.FunctionType):
+            members = _members(value, names, home)
+        elif _is_foreign(value, home):
+            members = [value.__module__, value.__qualname__, vars(value).get("__wrapped__")]
+        else:
+            names = tuple(name for code in _nested(value.__code__) for name in code.co_names)
+            members, home = _reached(value, names), home or _package(value.__module__)
+        self._write(f"{type(value).__name__} of {len(members)}")
+        for member in members:
+            self.add(member, names, home)
 
 
-def _lookups(value: object, names: tuple[str, ...]) -> tuple[str, ...]:
-    if isinstance(value, types.FunctionType):
-        return tuple(_names(value.__code__))
-    return () if isinstance(value, types.ModuleType) else names
+def _is_foreign(function: types.FunctionType, home: str | None) -> bool:
+    """Whether it is a library's, or a library's decorator around something else."""
+    if not _INSTALLED.match(function.__code__.co_filename):
+        return False
+    return "__wrapped__" in vars(function) or home not in (None, _package(function.__module__))
 
 
-def _members(value: object, names: tuple[str, ...]) -> list[object]:
-    if isinstance(value, types.CodeType):
-        return [value.co_code, value.co_names, value.co_varnames, value.co_consts]
-    if isinstance(value, tuple | list):
-        return list(value)
-    if isinstance(value, set | frozenset):
-        return [*sorted(map(repr, value))]
-    if isinstance(value, dict):
-        return list(value.items())
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, types.ModuleType):
-        used = [vars(value)[n] for n in names if n in vars(value)] if is_users(value) else []
-        return [value.__name__, *used]
-    if isinstance(value, types.FunctionType):
-        return _function_members(value)
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _nested(constant)
+
+
+def _reached(function: types.FunctionType, names: tuple[str, ...]) -> list[object]:
+    found: list[object] = [function.__code__, function.__defaults__, function.__kwdefaults__]
+    found += [function.__globals__.get(name) for name in names]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # not yet assigned
+            found.append(cell.cell_contents)
+    steps = (step for code in _nested(function.__code__) for step in dis.get_instructions(code))
+    return found + [_users_text(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
+
+
+def _users_text(module_name: str) -> bytes | None:
+    """A module that a function imports for itself may not be loaded yet, so its file stands in."""
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        spec = importlib.util.find_spec(_package(module_name))
+        if spec and spec.origin and spec.name != "kernelrig" and not _INSTALLED.match(spec.origin):
+            return Path(spec.origin).read_bytes()
+    return None
+
+
+def _members(value: object, names: tuple[str, ...], home: str | None) -> list[object]:
+    match value:
+        case types.CodeType():
+            return [value.co_code, value.co_names, value.co_varnames, value.co_consts]
+        case tuple() | list() | np.ndarray():
+            return list(value)
+        case set() | frozenset():
+            return [*sorted(map(repr, value))]
+        case dict():
+            return list(value.items())
+        case functools.partial():
+            return [value.func, value.args, value.keywords]
+        case types.MethodType():
+            return [value.__func__, value.__self__]
+        case property():
+            return [value.fget]
+        case types.ModuleType():
+            is_open = is_users(value) or _package(value.__name__) == home
+            return [value.__name__, *(vars(value).get(name) for name in names if is_open)]
     owner = sys.modules.get((value if isinstance(value, type) else type(value)).__module__)
     if owner is None or is_users(owner) or isinstance(value, types.SimpleNamespace):
-        attributes = getattr(value, "__dict__", {})
-        own = [item for item in attributes.items() if item[0] not in ("__firstlineno__", "__doc__")]
-        return [*own, *([] if isinstance(value, type) else [type(value)])]
+        attributes = getattr(value, "__dict__", {}).items()
+        slots = [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
+        kin = value.__bases__ if isinstance(value, type) else type(value)
+        return [*(item for item in attributes if item[0] not in _ABOUT_A_CLASS), *slots, kin]
     return [getattr(value, "__wrapped__", None), re.sub(r" at 0x\w+", "", repr(value))]
-
-
-def _function_members(function: types.FunctionType) -> list[object]:
-    if function.__code__.co_filename.startswith(_LIBRARIES) and "suites" not in function.__module__:
-        return [function.__module__, function.__qualname__]
-    reached = [function.__globals__.get(name) for name in _names(function.__code__)]
-    cells = [cell.cell_contents for cell in function.__closure__ or ()]
-    return [function.__code__, function.__defaults__, function.__kwdefaults__, *reached, *cells]

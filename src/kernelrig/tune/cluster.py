@@ -4,10 +4,14 @@ Each Dask worker drives one device through a `Station`, so a candidate cannot ta
 """
 
 import contextlib
+import dataclasses
 import logging
+import os
 import pickle
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, Future
 from typing import Any
 
 from kernelrig import _extras
@@ -22,18 +26,34 @@ from kernelrig.tune.station import Compilers, Station
 
 _CONNECT_S = 10
 _WORKERS_S = 60
+_RESUME = "With --results, the same command resumes the run"
 
 _opened: dict[str, tuple[Station, Compilers]] = {}  # in a Dask worker, by run
+_opening = threading.Lock()
+
+
+def _posts(run: str, spec: str | None) -> tuple[Station, Compilers]:
+    with _opening:
+        if run not in _opened:
+            station = Station(spec or os.environ.get("KERNELRIG_DEVICE"))
+            _opened[run] = station, Compilers(host.cores())
+        return _opened[run]
 
 
 def _open(run: str, spec: str | None) -> Site:
-    _opened[run] = Station(spec), Compilers(host.cores())
-    return _opened[run][0].describe()
+    """Dask keeps what this returns while the client lives, and so long do the processes last."""
+    try:
+        lease = dataclasses.replace(_posts(run, spec)[0].describe())
+    except BaseException:
+        _close(run)
+        raise
+    weakref.finalize(lease, _close, run)
+    return lease
 
 
-def _call(run: str, request: bytes) -> Any:
+def _call(run: str, spec: str | None, request: bytes) -> Any:
     method, args = pickle.loads(request)
-    station, compilers = _opened[run]
+    station, compilers = _posts(run, spec)
     return getattr(compilers if method == "compile" else station, method)(*args)
 
 
@@ -45,8 +65,8 @@ def _close(run: str) -> None:
 
 
 class _ClusterFleet:
-    def __init__(self, client: Any, site: Site, workers: Sequence[str]) -> None:
-        self._client, self._workers = client, workers
+    def __init__(self, client: Any, spec: str | None, site: Site, workers: Sequence[str]) -> None:
+        self._client, self._spec, self._workers = client, spec, workers
         self.site, self.devices = site, len(workers)
         threads = client.nthreads()
         self.compilers = sum(threads.get(worker, 0) for worker in workers)
@@ -56,21 +76,18 @@ class _ClusterFleet:
         return self.submit("compile", unit, timeout_s, self.site.info.kind == "cpu")
 
     def submit(self, method: str, *args: object) -> Future[Any]:
-        # Pickled here, so that Dask does not look inside for tasks of its own.
-        future: Future[Any] = self._executor.submit(
-            _call, self._client.id, pickle.dumps((method, args))
-        )
+        request = pickle.dumps((method, args))  # so that Dask does not look inside for its tasks
+        with _extras.require("dask", "cluster").annotate(priority=int(method != "compile")):
+            future: Future[Any] = self._executor.submit(_call, self._client.id, self._spec, request)
         return future
 
     def check(self) -> None:
         try:
             alive = self._client.nthreads().keys() & set(self._workers)
         except (OSError, AttributeError):
-            raise DeviceError("the scheduler is gone. The same command resumes the run") from None
+            raise DeviceError(f"the scheduler is gone. {_RESUME}") from None
         if not alive:
-            raise DeviceError(
-                f"every {self.site.info.name} worker is gone. The same command resumes the run"
-            )
+            raise DeviceError(f"every {self.site.info.name} worker is gone. {_RESUME}")
 
 
 @contextlib.contextmanager
@@ -89,21 +106,28 @@ def cluster_fleets(address: str, spec: str | None) -> Iterator[list[Fleet]]:
             raise DeviceError(
                 f"the scheduler at {address} has had no worker for {_WORKERS_S} s"
             ) from None
+        # Tasks, not client.run, which would block each worker's event loop.
+        leases = {
+            worker: client.submit(_open, client.id, spec, workers=[worker], pure=False)
+            for worker in client.nthreads()
+        }
         try:
-            # Tasks, not client.run, which would block each worker's event loop.
-            opening = {
-                worker: client.submit(_open, client.id, spec, workers=[worker], pure=False)
-                for worker in client.nthreads()
-            }
-            sites: dict[str, Site] = client.gather(opening)
-            for worker, site in sites.items():
-                if (theirs := site.environment["kernelrig"]) != VERSION:
-                    raise DeviceError(f"{worker} has kernelrig {theirs}, and this is {VERSION}")
-            fleets: list[Fleet] = []
-            for kind in dict.fromkeys((site.info.model, site.compiler) for site in sites.values()):
-                alike = [w for w, site in sites.items() if (site.info.model, site.compiler) == kind]
-                fleets.append(_ClusterFleet(client, sites[alike[0]], alike))
-            yield fleets
-        finally:
-            with contextlib.suppress(OSError, AttributeError):
-                client.run(_close, client.id, on_error="ignore")
+            yield _fleets(client, spec, leases)
+        except (CancelledError, distributed.KilledWorker, distributed.comm.CommClosedError):
+            raise DeviceError(f"the cluster at {address} lost the work. {_RESUME}") from None
+
+
+def _fleets(client: Any, spec: str | None, leases: Mapping[str, Any]) -> list[Fleet]:
+    models: dict[object, dict[str, Site]] = {}
+    for worker, lease in leases.items():
+        with contextlib.suppress(TimeoutError):  # it was lost meanwhile
+            site: Site = lease.result(timeout=_WORKERS_S)
+            if (theirs := site.environment["kernelrig"]) != VERSION:
+                raise DeviceError(f"{worker} has kernelrig {theirs}, and this is {VERSION}")
+            models.setdefault((site.info.model, site.compiler), {})[worker] = site
+    if not models:
+        raise DeviceError(f"no worker opened its device within {_WORKERS_S} s")
+    return [
+        _ClusterFleet(client, spec, next(iter(sites.values())), list(sites))
+        for sites in models.values()
+    ]

@@ -14,7 +14,7 @@ from kernelrig.abi.dtypes import HostArray
 from kernelrig.abi.signature import Binary
 from kernelrig.backends.protocol import GuardPages
 from kernelrig.compilers import cache
-from kernelrig.errors import ArgumentError, DeviceError, DeviceMemoryError
+from kernelrig.errors import ArgumentError, DeviceError, DeviceMemoryError, OpError
 from kernelrig.launch.module import Module
 from kernelrig.measure import timer
 from kernelrig.measure.contest import Contest
@@ -28,6 +28,11 @@ from kernelrig.plan.executable import Executable
 from kernelrig.plan.model import Plan
 from kernelrig.tune.jobs import Final, Outcome, Setting, Site, StrayAccess, Variant
 
+# The first round has only to pick the finalists.
+_FIRST_RULES = {
+    "gpu": StoppingRule(max_time_s=0.004, precision=0.005),
+    "cpu": StoppingRule(max_time_s=0.03, precision=0.02),
+}
 _FINAL_RULES = {
     "gpu": StoppingRule(max_time_s=0.08, precision=0.002, min_samples=6, enough_samples=16),
     "cpu": StoppingRule(max_time_s=0.8, precision=0.01, min_samples=4, enough_samples=16),
@@ -65,10 +70,14 @@ class DeviceService:
             raise ArgumentError(
                 f"guard pages need CUDA's virtual memory, which {self._device.id} lacks"
             )
-        self._setting, self._truth = setting, pickle.loads(setting.truth)
+        try:
+            self._setting, self._truth = setting, pickle.loads(setting.truth)
+        except (ImportError, AttributeError) as error:
+            raise OpError(f"a worker cannot load the op's functions: {error}") from None
         self._set_up(answers)
+        # With a plan that does nothing, this compiles our own kernels and allocates their buffers.
+        validate(self._fixture, self._executable(Variant(Plan((), (), ()), ())))
         if setting.timed:
-            validate(self._fixture, self._executable(Variant(Plan((), (), ()), ())))
             self._contest.rated(Timing(1.0, (1.0, 1.0), 1, "", cold=True))
         return self._fixture.answers
 
@@ -97,13 +106,10 @@ class DeviceService:
             verdict = self._validate(executable)
             if verdict.status != "ok" or not self._setting.timed:
                 return Outcome(verdict.status, verdict.detail)
-            if (verdict.rough_us or 0) > cutoff_us:
-                return Outcome(
-                    "ok", timing=self._contest.rated(timer.abandoned(verdict.rough_us or 0))
-                )
-            (timing,), _ = self._contest.time(
-                [executable], timer.default_rule(self._device), cutoff_us
-            )
+            if verdict.rough_us is not None and verdict.rough_us > cutoff_us:
+                return Outcome("ok", timing=self._contest.rated(timer.abandoned(verdict.rough_us)))
+            rule = _FIRST_RULES[self._device.info.kind]
+            (timing,), _ = self._contest.time([executable], rule, cutoff_us)
             return Outcome("ok", timing=timing)
         except DeviceMemoryError as error:
             return Outcome("skipped", str(error), lasting=False)

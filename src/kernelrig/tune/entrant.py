@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 import cloudpickle
 
@@ -43,6 +44,13 @@ def space_of(algorithm: Algorithm, config: Values, fixed: Values, device: PlanDe
 
 def _as_listed(value: Value, listed: Sequence[Value]) -> Value:
     return next((each for each in listed if each == value or str(each) == str(value)), value)
+
+
+def _is_beside(module: ModuleType, folder: Path) -> bool:
+    """Whether it is a file in `folder`, or part of a package there."""
+    file = Path(module.__file__ or "").resolve()
+    package = folder / module.__name__.partition(".")[0]
+    return file.suffix == ".py" and (file.parent == folder or file.is_relative_to(package))
 
 
 class Entrant:
@@ -84,15 +92,15 @@ class Entrant:
     @functools.cached_property
     def truth(self) -> bytes:
         """The op's functions, by value along with the modules beside its file: no shared disk."""
-        folder = self.op._folder
-        neighbours = [
+        registered = cloudpickle.list_registry_pickle_by_value()
+        neighbours = {
             module
-            for module in list(sys.modules.values())
+            for name, module in list(sys.modules.items())
             if is_users(module)
-            and Path(module.__file__ or "").parent == folder
-            and sys.modules.get(module.__name__) is module
-            and module.__name__ not in cloudpickle.list_registry_pickle_by_value()
-        ]
+            and name == module.__name__
+            and name not in registered
+            and _is_beside(module, self.op._folder)
+        }
         for module in neighbours:
             cloudpickle.register_pickle_by_value(module)
         try:
@@ -102,7 +110,7 @@ class Entrant:
                 f"the functions of {self.op.name} cannot be sent to a worker: {error}"
             ) from None
         finally:
-            for module in set(neighbours):
+            for module in neighbours:
                 cloudpickle.unregister_pickle_by_value(module)
 
     def command(self, problem: Problem, point: Point, info: DeviceInfo) -> str | None:
@@ -119,4 +127,5 @@ class Entrant:
         words += ["--seed", str(options.data.seed)] if options.data.seed else []
         words += ["--pattern", options.data.pattern] if options.data.pattern != "random" else []
         words += ["--guard-pages"] if options.guard_pages else []
+        words += ["--hot"] if options.hot else []
         return shlex.join(words)

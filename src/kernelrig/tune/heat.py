@@ -1,9 +1,8 @@
 """The first round for one problem: each candidate is traced, compiled, validated and timed."""
 
-import collections
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,9 @@ from kernelrig.errors import OpError
 from kernelrig.ops.op import Problem
 from kernelrig.ops.tracing import Trace
 from kernelrig.plan.executable import environment, failed_guard
+from kernelrig.plan.model import LaunchStep
 from kernelrig.tune import search
+from kernelrig.tune.blame import Blame, Stage
 from kernelrig.tune.builds import Builds
 from kernelrig.tune.entrant import Entrant
 from kernelrig.tune.fleet import Fleet
@@ -21,12 +22,14 @@ from kernelrig.tune.jobs import Outcome, Setting, Variant
 from kernelrig.tune.options import Options
 from kernelrig.tune.results import Candidate
 from kernelrig.tune.search import Point
+from kernelrig.tune.space import Space
 from kernelrig.tune.store import Store
 
 MARGINS = {"gpu": 1.15, "cpu": 1.4}  # times the best so far, beyond which a candidate cannot win
-_FAULTS_TO_GIVE_UP = 8
 _CHECK_S = 2.0
 _MAX_DETAIL = 4000
+_MAX_LATE_SKIPS = 500  # past the budget, for a first candidate that meets its guards
+_MAX_SKIPS = 20_000  # in a search for a number of candidates, which might never find them
 
 
 @dataclass(frozen=True)
@@ -54,15 +57,25 @@ class Bench:
 
 @dataclass(frozen=True)
 class _Entry:
+    """A candidate on its way. `units` are the keys of those that it needs compiled."""
+
     point: Point
     trace: Trace
-    binaries: tuple[str, ...] = ()
-    plan_digest: str | None = None
-    key: str = ""
+    units: frozenset[str]
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A plan on its binaries, and the configurations that come to just that."""
+
+    plan_digest: str
+    digests: tuple[str, ...]
+    variant: Variant
+    points: list[Point]
 
 
 class Heat:
-    """Compilers work ahead of the device, by a bounded number of candidates."""
+    """Candidates pass from `_compiling` to `_queued` to `_running`, a bounded number at a time."""
 
     def __init__(
         self,
@@ -74,149 +87,162 @@ class Heat:
     ) -> None:
         self._bench, self._entrant, self._problem, self._setting = bench, entrant, problem, setting
         self._on_candidate = on_candidate
-        options, info = bench.options, bench.fleet.site.info
-        self._env = environment(problem.op._interface, problem.values, info)
+        options, self._info = bench.options, bench.fleet.site.info
+        self._env = environment(problem.op._interface, problem.values, self._info)
         spaces = entrant.spaces(problem.values)
         self._total = min(sum(space.size for space in spaces.values()), options.limit or 2**62)
-        in_order = options.search == "exhaustive" and not (
-            options.budget_s or options.max_candidates
-        )
-        kind = search.Tpe if options.search == "tpe" else search.Sweep
-        seed: Any = None if in_order else options.data.seed
-        self._search = kind(spaces, [] if options.only_first else entrant.favourites, seed)
+        self._search = _search_of(options, spaces, entrant.favourites)
         self.candidates: list[Candidate] = []
         self._compiling: list[_Entry] = []
-        self._ready: collections.deque[_Entry] = collections.deque()
-        self._running: dict[Future[Outcome], _Entry] = {}
-        self._fresh: set[str] = set()  # keys that this run evaluated
-        self._admitted = self._evaluated = 0
-        self._best_us = math.inf
-        self._has_valid = False
-        self._faults: dict[str, list[OpError]] = collections.defaultdict(list)
-        self._sound: set[str] = set()  # plans that have fitted their kernels at least once
+        self._queued: dict[str, _Job] = {}  # by the key of the outcome, like the next two
+        self._running: dict[str, tuple[_Job, Future[Outcome]]] = {}
+        self._fresh: set[str] = set()  # what this run found out
         self._preparing: Future[None] | None = None
+        self._blame = Blame()
+        self._admitted = self._announced = 0
+        self._has_more, self._has_run, self._has_valid = True, False, False
+        self._best_us = math.inf
 
     def run(self, share_ends: float, budget_ends: float) -> None:
         """Past its share of the budget it goes on only for a first valid candidate."""
-        bench, more = self._bench, True
+        bench = self._bench
         self._on_candidate(None, 0, self._total)
+        self._admit()
         while True:
-            now = time.monotonic()
-            late = now > (share_ends if self._has_valid else budget_ends) and self._evaluated > 0
-            if late:
-                bench.builds.cancel_waiting()
-                self._compiling.clear()
-                self._ready.clear()
-            else:
-                more = more and self._admit()
             self._dispatch()
-            bench.store.commit()
-            if not (self._running or self._compiling or self._ready or (more and not late)):
-                break
-            if waited := [
-                *self._running,
-                *(bench.builds.running.values() if self._compiling else ()),
-            ]:
+            self._announce()
+            waited: list[Future[Any]] = [future for _, future in self._running.values()]
+            waited += bench.builds.running.values() if self._compiling else ()
+            if waited:
                 bench.wait(waited, share_ends)
-            self._collect()
-        for plan, faults in self._faults.items():
-            if plan not in self._sound:
-                raise faults[0]
-
-    def _admit(self) -> bool:
-        """Fill the pipeline. False once the search has no more to give."""
-        fleet, limit = self._bench.fleet, self._bench.options.limit
-        # A search that learns needs its answers soon. Any other may run further ahead.
-        ahead = fleet.compilers * (1 if self._bench.options.search == "tpe" else 4) + fleet.devices
-        for _ in range(256):  # then look at the clock again
-            if len(self._compiling) + len(self._ready) >= ahead:
+            elif not self._has_more:
                 break
-            if self._admitted == limit or (point := self._search.ask()) is None:
-                return False
+            self._collect()
+            if time.monotonic() > (share_ends if self._has_valid else budget_ends):
+                self._wind_up()
+            self._admit()
+        self._blame.conclude()
+
+    def _wind_up(self) -> None:
+        """Admit no more; and once there is something to show, start no more."""
+        if self._admitted or len(self.candidates) > _MAX_LATE_SKIPS:
+            self._has_more = False
+        if self._has_run:
+            self._bench.builds.cancel_waiting()
+            self._compiling.clear()
+            self._queued.clear()
+
+    def _room(self) -> int:
+        """How many more candidates may be waiting for a compiler or a device."""
+        fleet, waiting = self._bench.fleet, len(self._compiling) + len(self._queued)
+        if self._info.kind == "cpu" and waiting:
+            return 0  # compiling and timing take turns there, so each gets a whole batch
+        # A search that learns needs its answers soon. Any other keeps the compilers busy, even
+        # while the device waits for the reference.
+        depth = 1 if self._bench.options.search == "tpe" else 8 if self._info.kind == "cpu" else 16
+        return fleet.compilers * depth + fleet.devices - waiting
+
+    def _admit(self) -> None:
+        limit = self._bench.options.limit
+        for _ in range(self._room() if self._has_more else 0):
+            hopeless = limit and len(self.candidates) - self._admitted > _MAX_SKIPS
+            if hopeless or self._admitted == limit or (point := self._search.ask()) is None:
+                self._has_more = False
+                return
             try:
-                entry = _Entry(point, self._entrant.trace(point, self._problem.values))
+                trace = self._entrant.trace(point, self._problem.values)
             except OpError as fault:
-                self._blame_op(point, fault)
+                self._refuse(point, "tracing", fault)
                 continue
-            if reason := failed_guard(entry.trace.plan, self._env):
-                self._finish(point, Outcome("skipped", reason))
+            self._blame.passed(point.plan, "tracing")
+            if reason := failed_guard(trace.plan, self._env):
+                self._skip(point, reason)
                 continue
             self._admitted += 1
+            entry = _Entry(point, trace, frozenset(unit.key() for unit in trace.units))
             if not self._advance(entry):
                 self._compiling.append(entry)
-                self._prepare_meanwhile()
-        return True
+                # Have the reference computed while the first candidates compile.
+                self._preparing = self._preparing or self._bench.fleet.submit(
+                    "prepare", self._setting
+                )
 
-    def _prepare_meanwhile(self) -> None:
-        """Have the reference computed while the first candidates compile."""
-        if self._preparing is None:
-            self._preparing = self._bench.fleet.submit("prepare", self._setting)
+    def _skip(self, point: Point, reason: str) -> None:
+        store, outcome = self._bench.store, Outcome("skipped", reason)
+        key = digest_of("guard", self._setting.key, point.plan, point.items)
+        if not (cached := store.recall(key, Outcome) == outcome):
+            store.remember(key, outcome)
+        self._finish(point, outcome, cached=cached)
+
+    def _refuse(self, point: Point, stage: Stage, fault: OpError) -> None:
+        self._blame.failed(point.plan, stage, fault)
+        self._finish(point, Outcome("compile_error", str(fault)))
 
     def _advance(self, entry: _Entry) -> bool:
         """Move on an entry whose units are all compiled. False if some are not."""
-        store, point = self._bench.store, entry.point
-        built = [self._bench.builds.poll(unit) for unit in entry.trace.units]
-        if failed := next((each for each in built if each and each.failure), None):
-            assert failed.failure is not None
-            self._finish(point, failed.failure, cached=failed.run != self._bench.builds.run)
-            return True
+        builds, trace = self._bench.builds, entry.trace
+        built = [builds.poll(unit) for unit in trace.units]
+        for index, each in enumerate(built):
+            if each and each.failure and each.misnamed:
+                self._refuse(entry.point, "fitting", _misnamed(trace, index, each.failure.detail))
+                return True
+            if each and each.failure:
+                self._finish(entry.point, each.failure, cached=each.run != builds.run)
+                return True
         digests = tuple(each.digest for each in built if each and each.digest)
-        if len(digests) < len(built):
-            return False
-        plan_digest = store.add(entry.trace.plan)
-        key = digest_of("outcome", self._setting.key, plan_digest, digests)
-        entry = _Entry(point, entry.trace, digests, plan_digest, key)
+        if len(digests) == len(built):
+            self._enqueue(entry.point, trace, digests)
+        return len(digests) == len(built)
+
+    def _enqueue(self, point: Point, trace: Trace, digests: tuple[str, ...]) -> None:
+        store = self._bench.store
+        binaries = tuple(store.get(digest, Binary) for digest in digests)
+        try:
+            trace.check(binaries)
+        except OpError as fault:
+            self._refuse(point, "fitting", fault)
+            return
+        self._blame.passed(point.plan, "fitting")
+        job = _Job(store.add(trace.plan), digests, Variant(trace.plan, binaries), [])
+        key = digest_of("outcome", self._setting.key, job.plan_digest, digests)
         known = store.recall(key, Outcome)
         if known is not None and known.holds_for(self._setting.timeout_s):
-            self._finish(point, known, entry, cached=key not in self._fresh)
+            self._finish(point, known, job, cached=key not in self._fresh)
+        elif key in self._running:
+            self._running[key][0].points.append(point)
         else:
-            self._ready.append(entry)
-        return True
+            self._queued.setdefault(key, job).points.append(point)
 
     def _dispatch(self) -> None:
         """One candidate runs on each device, and one waits, so that the device is never idle."""
-        bench = self._bench
-        while self._ready and len(self._running) < bench.fleet.devices + (self._evaluated > 0):
-            entry = self._ready.popleft()
-            binaries = tuple(bench.store.get(digest, Binary) for digest in entry.binaries)
-            try:
-                entry.trace.check(binaries)
-            except OpError as fault:
-                self._blame_op(entry.point, fault)
-                continue
-            cutoff_us = self._best_us * MARGINS[bench.fleet.site.info.kind]
-            variant = Variant(entry.trace.plan, binaries)
-            self._running[bench.fleet.submit("evaluate", self._setting, variant, cutoff_us)] = entry
+        fleet, cutoff_us = self._bench.fleet, self._best_us * MARGINS[self._info.kind]
+        while self._queued and len(self._running) < fleet.devices + self._has_run:
+            job = self._queued.pop(key := next(iter(self._queued)))
+            future = fleet.submit("evaluate", self._setting, job.variant, cutoff_us)
+            self._running[key] = job, future
 
     def _collect(self) -> None:
         if self._preparing is not None and self._preparing.done():
             self._preparing.result()
-        for future in [future for future in self._running if future.done()]:
-            entry, outcome = self._running.pop(future), future.result()
-            self._fresh.add(entry.key)
-            if outcome.lasting:
-                self._bench.store.remember(entry.key, outcome)
-                self._dispatch()
-                self._bench.store.commit()  # before anyone is told of it
-            self._finish(entry.point, outcome, entry)
-        if self._bench.builds.collect():
-            self._compiling = [entry for entry in self._compiling if not self._advance(entry)]
-
-    def _blame_op(self, point: Point, fault: OpError) -> None:
-        """If only some configurations meet it, they fail. If all do, the run ends with it, once."""
-        faults = self._faults[point.plan]
-        faults += [fault] * (len(faults) < _FAULTS_TO_GIVE_UP)
-        waiting = (*self._compiling, *self._ready, *self._running.values())
-        hopeful = point.plan in self._sound or any(e.point.plan == point.plan for e in waiting)
-        if len(faults) == _FAULTS_TO_GIVE_UP and not hopeful:
-            raise faults[0]
-        self._finish(point, Outcome("compile_error", str(fault)))
+        for key in [key for key, (_, future) in self._running.items() if future.done()]:
+            job, future = self._running.pop(key)
+            if (outcome := future.result()).lasting:
+                self._bench.store.remember(key, outcome)
+                self._fresh.add(key)
+            for point in job.points:
+                self._finish(point, outcome, job)
+        ended = self._bench.builds.collect()
+        self._compiling = [
+            entry
+            for entry in self._compiling
+            if entry.units.isdisjoint(ended) or not self._advance(entry)
+        ]
 
     def _finish(
-        self, point: Point, outcome: Outcome, entry: _Entry | None = None, *, cached: bool = False
+        self, point: Point, outcome: Outcome, job: _Job | None = None, *, cached: bool = False
     ) -> None:
-        failed = outcome.status not in ("ok", "skipped")
-        info = self._bench.fleet.site.info
+        # A guard that says no is no failure. A launch that the device refuses is.
+        is_fine = outcome.status == "ok" or (outcome.status == "skipped" and job is None)
         candidate = Candidate(
             point.plan,
             point.config,
@@ -224,15 +250,44 @@ class Heat:
             outcome.detail[:_MAX_DETAIL],
             outcome.timing,
             cached,
-            reproduce=self._entrant.command(self._problem, point, info) if failed else None,
-            plan_digest=entry.plan_digest if entry else None,
-            binaries=entry.binaries if entry else (),
+            reproduce=None if is_fine else self._entrant.command(self._problem, point, self._info),
+            plan_digest=job.plan_digest if job else None,
+            binaries=job.digests if job else (),
         )
         self.candidates.append(candidate)
-        if entry is not None:
-            self._sound.add(point.plan)
-            self._evaluated += 1
+        self._has_run |= job is not None
         self._has_valid |= outcome.status == "ok"
         self._best_us = min(self._best_us, candidate.time_us or math.inf)
         self._search.tell(point, candidate.time_us)
-        self._on_candidate(candidate, len(self.candidates), max(self._total, len(self.candidates)))
+
+    def _announce(self) -> None:
+        """A candidate is on disk before anyone hears of it."""
+        self._bench.store.commit()
+        for candidate in self.candidates[self._announced :]:
+            self._announced += 1
+            self._on_candidate(candidate, self._announced, max(self._total, self._announced))
+
+
+def _search_of(
+    options: Options, spaces: Mapping[str, Space], favourites: Sequence[Point]
+) -> search.Sweep:
+    if options.search == "tpe":
+        return search.Tpe(spaces, favourites, options.data.seed)
+    if options.only_first or not options.timed:
+        return search.Sweep(spaces, (), None)
+    # Shuffled, a sweep soon has a good time, and need not time those that are far behind it.
+    # But drawing at random may miss the last few of a space whose size is only a bound.
+    is_partial = options.limit or options.budget_s
+    shuffles = is_partial or all(space.is_exact for space in spaces.values())
+    return search.Sweep(spaces, favourites, options.data.seed if shuffles else None)
+
+
+def _misnamed(trace: Trace, unit: int, message: str) -> OpError:
+    """`message`, at the line of the launch that it speaks of."""
+    launches = [
+        (repr(step.kernel) in message, place)
+        for step, place in zip(trace.plan.steps, trace.places, strict=True)
+        if isinstance(step, LaunchStep) and step.binary == unit
+    ]
+    _, place = max(launches, key=lambda each: each[0], default=(False, trace.places[0]))
+    return OpError(f"{place}: {message}")

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import importlib
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -16,6 +17,7 @@ from typing import Any
 
 from kernelrig.errors import DeviceMemoryError, Error
 
+_LONGEST_POLL_S = 2e6  # poll() counts milliseconds in an int
 _BOOT = "import sys; sys.path[:0] = sys.argv[4:]; from kernelrig.tune.process import serve; serve()"
 
 
@@ -55,7 +57,7 @@ class Process:
     def call(self, method: str, *args: object, timeout_s: float | None = None) -> Any:
         try:
             self._connection.send((method, args))
-            if not self._connection.poll(timeout_s):
+            if not self._connection.poll(timeout_s and min(timeout_s, _LONGEST_POLL_S)):
                 raise TimedOut
             failed, value = self._connection.recv()
         except (EOFError, OSError):
@@ -96,6 +98,7 @@ def serve() -> None:
         os.read(lifeline, 1)
         return  # it closed before we asked to be told
     os.set_inheritable(descriptor, False)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
     module, _, name = service.partition(":")
     served, connection = getattr(importlib.import_module(module), name)(), Connection(descriptor)
     while True:

@@ -1,6 +1,6 @@
 """The configurations of a plan that meet its constraints, without building them all."""
 
-import itertools
+import functools
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +17,8 @@ Config: TypeAlias = dict[str, Value]
 
 _MAX_ROWS = 4_000_000  # in the table of one group
 _MAX_CALLS = 200_000  # of one constraint, ahead of the search
+_LONG_ROWS = 512
+_CHUNK_ROWS = 4096  # that are turned into dicts at a time
 _MAX_REJECTIONS = 200_000  # in a row, after which sampling gives up
 
 
@@ -31,6 +33,9 @@ class _Group:
         left = np.repeat(self.rows, len(other.rows), axis=0)
         right = np.tile(other.rows, (len(self.rows), 1))
         return _Group(self.names + other.names, np.hstack([left, right]))
+
+
+_NOTHING = _Group((), np.zeros((1, 0), np.uint32))
 
 
 class Space:
@@ -52,7 +57,8 @@ class Space:
             for name, values in tunables.items()
         ]
         self._left_over = [each for each in constraints if not self._apply(each)]
-        self.size = math.prod(len(group.rows) for group in self._groups)  # if none is left over
+        self.size = math.prod(len(group.rows) for group in self._groups)
+        self.is_exact = not self._left_over  # or else `size` is only an upper bound
 
     def _apply(self, constraint: Asker) -> bool:
         names = [name for name in constraint.names if name in self.tunables]
@@ -65,9 +71,7 @@ class Space:
             or math.prod(counts) >= 2**63
         ):
             return False
-        merged = _Group((), np.zeros((1, 0), np.uint32))
-        for group in touched:
-            merged = merged.times(group)
+        merged = functools.reduce(_Group.times, touched, _NOTHING)
         columns = merged.rows[:, [merged.names.index(name) for name in names]]
         codes = np.ravel_multi_index(tuple(columns.T), counts) if names else np.zeros(1, int)
         _, firsts, inverse = np.unique(codes, return_index=True, return_inverse=True)
@@ -97,22 +101,23 @@ class Space:
         return all(constraint({**self._fixed, **config}) for constraint in constraints)
 
     def __iter__(self) -> Iterator[Config]:
-        if self.size == 0:
-            return
-        tables = [[self._named(g.names, row) for row in g.rows.tolist()] for g in self._groups]
-        *outer, inner = sorted(tables, key=len) or [[{}]]
-        for parts in itertools.product(*outer):
-            start: Config = dict.fromkeys(self.tunables, 0)  # for the declared order
-            for part in parts:
-                start |= part
-            configs = (start | last for last in inner)
-            if self._left_over:
-                configs = (config for config in configs if self._meets(self._left_over, config))
-            yield from configs
+        """Most are made by merging just two dicts: a row of a long table, and all the rest."""
+        inner, outer = _NOTHING, sorted(self._groups, key=lambda group: len(group.rows))
+        while outer and len(inner.rows) < _LONG_ROWS:  # the largest first, so this stays small
+            inner = inner.times(outer.pop())
+        for first in range(0, len(inner.rows) if self.size else 0, _CHUNK_ROWS):
+            rows = inner.rows[first : first + _CHUNK_ROWS].tolist()
+            table = [self._named(inner.names, row) for row in rows]
+            for index in range(self.size // len(inner.rows)):
+                configs = map(self._at(index, outer).__or__, table)
+                if self.is_exact:
+                    yield from configs
+                else:
+                    yield from (each for each in configs if self._meets(self._left_over, each))
 
-    def _at(self, index: int) -> Config:
-        config: Config = dict.fromkeys(self.tunables, 0)
-        for group in self._groups:
+    def _at(self, index: int, groups: Sequence[_Group]) -> Config:
+        config: Config = dict.fromkeys(self.tunables, 0)  # for the declared order
+        for group in groups:
             index, row = divmod(index, len(group.rows))
             config |= self._named(group.names, group.rows[row].tolist())
         return config
@@ -125,7 +130,7 @@ class Space:
             chosen = rng.randrange(position, self.size)
             index = moved.get(chosen, chosen)
             moved[chosen] = moved.pop(position, position)
-            if self._meets(self._left_over, config := self._at(index)):
+            if self._meets(self._left_over, config := self._at(index, self._groups)):
                 rejections = 0
                 yield config
             elif (rejections := rejections + 1) > _MAX_REJECTIONS:

@@ -5,6 +5,7 @@ Whatever a candidate does to a worker, a call here returns its outcome.
 
 import contextlib
 import fcntl
+import platform
 import queue
 import threading
 from collections.abc import Iterator, Sequence
@@ -52,7 +53,8 @@ class _Seat:
     @contextlib.contextmanager
     def holding(self, uid: str, *, alone: bool) -> Iterator[None]:
         """A lock on a piece of hardware, among all of this user's runs."""
-        with (_files.cache_directory("locks") / uid).open("a") as file:
+        name = f"{platform.node()}-{uid}"  # the machines of a cluster may share a home
+        with (_files.cache_directory("locks") / name).open("a") as file:
             while True:  # a blocked flock could not be told to stop
                 with contextlib.suppress(BlockingIOError):
                     fcntl.flock(file, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)

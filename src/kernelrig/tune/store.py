@@ -95,8 +95,10 @@ class Store:
                 f"{self._name} has format {version}, and this kernelrig reads up to "
                 f"{FORMAT_VERSION}: upgrade kernelrig"
             )
-        elif (found := self._db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        elif (found := self._db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
             raise FormatError(f"{self._name} is damaged: {' '.join(found.split())}")
+        elif set(_TABLES) - {sql for (sql,) in self._db.execute("SELECT sql FROM sqlite_schema")}:
+            raise FormatError(f"{self._name} is damaged: a table is missing or altered")
 
     def commit(self) -> None:
         if self._objects or self._facts:
