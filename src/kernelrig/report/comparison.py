@@ -1,0 +1,168 @@
+"""Two runs, matched problem by problem."""
+
+import collections
+import math
+import re
+import typing
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from kernelrig.backends.protocol import DeviceInfo
+from kernelrig.compilers.source import PathLike
+from kernelrig.errors import ArgumentError
+from kernelrig.report.verdict import Verdict, judge, why_no_winner
+from kernelrig.tune.results import ProblemResult, Results
+from kernelrig.tune.store import load_results
+
+DEFAULT_THRESHOLD = 0.05
+_WORST_FIRST = typing.get_args(Verdict)
+
+
+@dataclass(frozen=True)
+class Change:
+    """What became of one problem. `old` is None if it was added, and `new` if it was removed."""
+
+    old: ProblemResult | None
+    new: ProblemResult | None
+    verdict: Verdict
+    reason: str
+
+    @property
+    def problem(self) -> ProblemResult:
+        problem = self.new or self.old
+        assert problem is not None
+        return problem
+
+    @property
+    def old_us(self) -> float | None:
+        return self.old.best.time_us if self.old and self.old.best else None
+
+    @property
+    def new_us(self) -> float | None:
+        return self.new.best.time_us if self.new and self.new.best else None
+
+    @property
+    def ratio(self) -> float | None:
+        """The new time over the old."""
+        return self.new_us / self.old_us if self.new_us and self.old_us else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "op": self.problem.op,
+            "shape": self.problem.shape,
+            "label": self.problem.label,
+            "device": self.problem.device.name,
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "old_us": self.old_us,
+            "new_us": self.new_us,
+            "ratio": self.ratio,
+        }
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`changes` come worst first."""
+
+    changes: tuple[Change, ...]
+    threshold: float
+    warnings: tuple[str, ...]
+
+    @property
+    def regressed(self) -> bool:
+        return any(change.verdict in ("slower", "failing") for change in self.changes)
+
+    def __str__(self) -> str:
+        counts = collections.Counter(change.verdict for change in self.changes)
+        tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+        head = "Regression" if self.regressed else "No regression"
+        return f"{head} at a threshold of {100 * self.threshold:g}%: {tally or 'no problems'}"
+
+    def to_json(self) -> dict[str, Any]:
+        """The document that `--json` prints."""
+        return {
+            "regressed": self.regressed,
+            "threshold": self.threshold,
+            "warnings": list(self.warnings),
+            "problems": [change.to_json() for change in self.changes],
+        }
+
+    def to_markdown(self) -> str:
+        """For a pull request."""
+        lines = [f"**{self}**", ""]
+        for warning in self.warnings:
+            lines += [f"> Warning: {_code(warning)}", ""]
+        lines += [
+            "| op | problem | old µs | new µs | change | verdict | why |",
+            "|---|---|--:|--:|--:|---|---|",
+        ]
+        for op, problem, *rest in map(cells, self.changes):
+            names = (_code(text).replace("|", r"\|") for text in (op, problem))
+            lines.append(f"| {' | '.join((*names, *rest))} |")
+        return "\n".join(lines)
+
+
+def cells(change: Change) -> tuple[str, ...]:
+    """A row of the table. Only its first two cells hold a user's words."""
+    times = ("" if us is None else f"{us:,.2f}" for us in (change.old_us, change.new_us))
+    percent = "" if change.ratio is None else f"{change.ratio - 1:+.1%}"
+    return change.problem.op, str(change.problem), *times, percent, change.verdict, change.reason
+
+
+def _code(text: str) -> str:
+    """A code span: unlike backslashes, it also keeps GitHub from making links and mentions."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {' '.join(text.split())} {fence}"
+
+
+def compare(
+    old: Results | PathLike, new: Results | PathLike, *, threshold: float = DEFAULT_THRESHOLD
+) -> Comparison:
+    """Set the winners in `new` against those in `old`. Each is a results file, or `Results`.
+
+    A time is slower if it exceeds the old one by the fraction `threshold`, beyond doubt.
+    """
+    if not 0 <= threshold < math.inf:
+        raise ArgumentError(f"the threshold is a finite fraction from 0 up, got {threshold}")
+    before, after = (
+        each if isinstance(each, Results) else load_results(each) for each in (old, new)
+    )
+    changes = sorted(
+        _changes(before, after, threshold), key=lambda each: _WORST_FIRST.index(each.verdict)
+    )
+    pairs = [(each.old.device, each.new.device) for each in changes if each.old and each.new]
+    warnings = [
+        f"the devices differ: {_described(first)} before, and {_described(second)} now"
+        for first, second in pairs
+        if first.model != second.model
+    ]
+    if not pairs:
+        warnings.append("the two have no problem in common, so nothing was compared")
+    return Comparison(tuple(changes), threshold, tuple(dict.fromkeys(warnings)))
+
+
+def _changes(old: Results, new: Results, threshold: float) -> Iterator[Change]:
+    """A problem meets itself on the same model of device if it can, and else on any."""
+    waiting = collections.defaultdict(list)
+    for problem in old.problems:
+        waiting[_key(problem)].append(problem)
+    known = {(_key(problem), problem.device.model) for problem in old.problems}
+    for problem in sorted(new.problems, key=lambda p: (_key(p), p.device.model) not in known):
+        if earlier := waiting[_key(problem)]:
+            match = next((p for p in earlier if p.device.model == problem.device.model), earlier[0])
+            earlier.remove(match)
+            yield Change(match, problem, *judge(match, problem, threshold))
+        else:
+            reason = "only in the new run" + ("" if problem.best else f"; {why_no_winner(problem)}")
+            yield Change(None, problem, "added", reason)
+    for problems in waiting.values():
+        yield from (Change(problem, None, "removed", "only in the old run") for problem in problems)
+
+
+def _key(problem: ProblemResult) -> tuple[object, ...]:
+    return problem.op, frozenset(problem.shape.items())
+
+
+def _described(device: DeviceInfo) -> str:
+    return f"{device.name} ({device.backend}, {device.compute_units} units, driver {device.driver})"
