@@ -38,7 +38,7 @@ class Kernel(_fast.Launcher):
             raise LimitError(f"{signature.name}: {layout.nbytes} bytes of parameters are too many")
         driver = native.driver_of(device)
         if driver is not None and all(p.kind != "untyped" for p in self._passed):
-            slots = [_slot(p, layout[str(p.offset)].offset) for p in self._passed]
+            slots = [_slot(p, p.offset) for p in self._passed]
             self._prepare(driver, slots, layout.nbytes, device.info)
         self._use(function)
 
