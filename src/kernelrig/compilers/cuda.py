@@ -16,7 +16,9 @@ from kernelrig.errors import Error
 _STANDARD_HEADERS = {
     "stdint.h": "#include <cuda/std/cstdint>\n",
     "cstdint": "#include <cuda/std/cstdint>\nnamespace std { using namespace ::cuda::std; }\n",
-    "float.h": "#include <cuda/std/cfloat>\n",
+    "float.h": "#define FLT_EPSILON 0x1p-23f\n#define DBL_EPSILON 0x1p-52\n"
+    "#define FLT_MIN 0x1p-126f\n#define DBL_MIN 0x1p-1022\n"
+    "#define FLT_MAX 0x1.fffffep127f\n#define DBL_MAX 0x1.fffffffffffffp1023\n",
     "limits.h": "#include <cuda/std/climits>\n",
     "math.h": "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif\n"
     "#ifndef NAN\n#define NAN __int_as_float(0x7fffffff)\n#endif\n",
