@@ -6,7 +6,7 @@ import msgspec
 
 from kernelrig.abi.c_types import named_type
 from kernelrig.abi.code_object import KernelInfo
-from kernelrig.abi.signature import CType, Parameter, laid_out
+from kernelrig.abi.signature import CType, Parameter
 from kernelrig.errors import ArgumentError
 
 _QUALIFIERS = {"const", "volatile", "restrict", "__restrict", "__restrict__", "__grid_constant__"}
@@ -37,22 +37,23 @@ def untyped_parameters(kernel: KernelInfo) -> tuple[Parameter, ...]:
 def declared_parameters(kernel: KernelInfo, declarations: str) -> tuple[Parameter, ...]:
     """The parameters in `declarations`, checked against those that the code object records."""
     declared = [_parse(kernel.name, text) for text in split_parameters(declarations)]
-    if not kernel.params and kernel.arch.startswith("gfx") and all(p.nbytes for p in declared):
-        return laid_out(declared)  # hand-written assembly need not list its arguments
     if len(declared) != len(kernel.params):
+        unlisted = not kernel.params and kernel.arch.startswith("gfx")
         raise ArgumentError(
             f"{kernel.name}: the signature has {len(declared)} parameters, "
             f"but the binary has {len(kernel.params)}"
+            + (". HIP passes only those that the metadata lists under .args" if unlisted else "")
         )
     checked = []
     for number, (parameter, actual) in enumerate(zip(declared, kernel.params, strict=True), 1):
-        if parameter.nbytes not in (0, actual.size):
+        ctype, is_pointer = parameter.type, actual.kind == "global_buffer"
+        is_number = parameter.kind == "value" and ctype.kind != "struct"
+        if parameter.nbytes not in (0, actual.size) or (is_number and is_pointer):
             raise ArgumentError(
                 f"{kernel.name}: parameter {parameter.name or number!r} is declared "
                 f"{parameter.spelling} ({parameter.nbytes} bytes), but the binary has "
-                f"{actual.size} bytes at offset {actual.offset}"
+                f"{'a pointer' if is_pointer else f'{actual.size} bytes'} at offset {actual.offset}"
             )
-        ctype = parameter.type
         if parameter.kind == "value":
             ctype = msgspec.structs.replace(ctype, nbytes=actual.size)
         checked.append(msgspec.structs.replace(parameter, type=ctype, offset=actual.offset))

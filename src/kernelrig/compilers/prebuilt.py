@@ -1,6 +1,10 @@
 """Code that was compiled elsewhere."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 from kernelrig.abi import targets
+from kernelrig.abi.code_object import KernelInfo
 from kernelrig.abi.declarations import declared_parameters, untyped_parameters
 from kernelrig.abi.objects import read_objects
 from kernelrig.abi.signature import Binary, Signature
@@ -17,9 +21,7 @@ def build(unit: Unit) -> Binary:
         listed = ", ".join(found.arch for found in objects)
         raise ArgumentError(f"{snapshot.name} has code for {listed}, and none for {unit.arch}")
     found = max(fitting, key=lambda each: targets.specificity(each.arch))
-    # A kernel answers to its symbol, and to its C++ name however that is spaced.
-    by_name = {_key(cxx.demangle(kernel.name)): kernel for kernel in found.kernels}
-    by_name |= {kernel.name: kernel for kernel in found.kernels}
+    by_name = _by_name(found.kernels)
     declared = {}
     for name in [*(snapshot.signatures or {}), *unit.kernels]:
         if _key(name) not in by_name:
@@ -38,5 +40,15 @@ def build(unit: Unit) -> Binary:
     )
 
 
+def _by_name(kernels: Sequence[KernelInfo]) -> dict[str, KernelInfo]:
+    """A kernel answers to its symbol, and to its C++ name unless an overload shares that."""
+    keys = [_key(cxx.demangle(kernel.name)) for kernel in kernels]
+    uses = Counter(keys)
+    unique = {key: kernel for key, kernel in zip(keys, kernels, strict=True) if uses[key] == 1}
+    return unique | {kernel.name: kernel for kernel in kernels}
+
+
 def _key(name: str) -> str:
-    return name.removeprefix("void ").partition("(")[0].replace(" ", "")
+    """`name` without its return type, parameters and spaces."""
+    name = name.removeprefix("void ").replace("(anonymous namespace)::", "")
+    return name.partition("(")[0].replace(" ", "")
