@@ -88,11 +88,11 @@ def _describe(index: int, driver: str) -> DeviceInfo:
     )
 
 
-def _count_nodes(graph: Any) -> tuple[int, int]:
+def _count_nodes(graph: Any) -> tuple[int, None, int]:
     """hip-python's own `hipGraphGetNodes` lets the runtime write past the room for one node."""
     count = ctypes.c_size_t()
     status = _library().hipGraphGetNodes(ctypes.c_void_p(int(graph)), None, ctypes.byref(count))
-    return status, count.value
+    return status, None, count.value
 
 
 def _fill_words(address: int, value: int, count: int, stream: int) -> Any:

@@ -1,0 +1,128 @@
+"""A plan's steps, on the first call and through the compiled dispatcher afterwards."""
+
+import struct
+
+import numpy as np
+import pytest
+import torch
+
+import kernelrig as kr
+
+SOURCE = """
+__constant__ float taps[4];
+struct Job { const float* x; long long n; };
+extern "C" __global__ void first(Job job, float* partial, unsigned char* flags) {}
+extern "C" __global__ void second(const float* partial, float* y, float alpha, int blocks) {
+    *y = taps[blocks];
+}
+"""
+JOB = np.dtype([("x", "u8"), ("n", "i8")])
+STEPS = ("hipMemset", "hipMemcpy", "hipModuleLaunchKernel")
+
+op = kr.Op(
+    "smooth",
+    source=kr.Source(text=SOURCE),
+    args={
+        "x": kr.In("float32", "n"),
+        "taps": kr.In("float32", 4),
+        "alpha": kr.Scalar("float32", default=1.0),
+        "y": kr.Out("float32", "n"),
+    },
+)
+
+
+@op.plan(BLOCK=[64, 128])
+def two_pass(p, x, taps, alpha, y, n, BLOCK):
+    blocks = kr.cdiv(n, BLOCK)
+    partial, flags = p.scratch("float32", blocks), p.scratch("uint8", 3)
+    p.fill(partial, -1.1)
+    p.fill(flags, 7)
+    p.copy(p.symbol("taps"), taps)
+    p.launch("first", p.struct(JOB, x=x, n=n), partial, flags, grid=blocks, block=BLOCK)
+    p.launch("second", partial, y, alpha, blocks, grid=1, block=BLOCK, shared=blocks * 4)
+
+
+@pytest.fixture
+def smooth():
+    return op.build(config={"BLOCK": 128})
+
+
+def forbid_python(built):
+    built._call_checked = lambda *_: pytest.fail("it left C")
+
+
+def address(array):
+    return array._span.address
+
+
+def test_a_repeat_stays_in_c_and_does_the_same(dev, smooth, runtime):
+    x, taps, y = dev.zeros(300), dev.zeros(4), dev.zeros(300)
+    workspace = dev.empty(smooth.workspace_nbytes(x, taps), "uint8")
+    runtime.take()
+    assert smooth(x, taps, 0.5, out=y, workspace=workspace) is y
+    steps = runtime.take(*STEPS)
+    words, flags, copy, first, second = steps
+    partial = words["target"]
+    assert (words["value"], words["count"]) == (np.float32(-1.1).view(np.uint32), 3)
+    assert (flags["call"], flags["value"], flags["count"]) == ("hipMemsetD8Async", 7, 3)
+    assert {partial, flags["target"]} == {address(workspace), address(workspace) + 256}
+    assert (copy["source"], copy["nbytes"]) == (address(taps), 16)
+    assert (first["grid"], first["block"], second["shared"]) == ((3, 1, 1), (128, 1, 1), 12)
+    assert first["packed"] == struct.pack("<QqQQ", address(x), 300, partial, flags["target"]).hex()
+    assert second["packed"] == struct.pack("<QQfi", partial, address(y), 0.5, 3).hex()
+
+    forbid_python(smooth)
+    assert smooth(x, taps, 0.5, out=y, workspace=workspace) is y
+    assert runtime.take() == steps  # and nothing else: no allocation, and no wait
+    smooth(x, alpha=0.5, taps=taps, out=y, workspace=workspace, stream=0x10)
+    assert runtime.take() == [step | {"stream": 0x10} for step in steps]
+
+
+def test_a_repeat_takes_new_addresses_and_recycles_its_memory(dev, smooth, runtime):
+    x, other, taps = dev.zeros(300), dev.zeros(300), dev.zeros(4)
+    smooth(x, taps)
+    runtime.take()
+    forbid_python(smooth)
+    y = smooth(other, taps)
+    *_, first, second = records = runtime.take()
+    assert all(record["call"].startswith(STEPS) for record in records)
+    assert struct.unpack("<QqQQ", bytes.fromhex(first["packed"]))[0] == address(other)
+    assert struct.unpack("<QQfi", bytes.fromhex(second["packed"]))[1:] == (address(y), 1.0, 3)
+
+
+def test_another_size_or_scalar_is_not_mistaken_for_a_repeat(dev, smooth, runtime):
+    taps, calls = dev.zeros(4), [(300, 1.0), (900, 1.0), (300, 2.0), (900, 1.0), (300, 2.0)]
+    for n, alpha in calls:
+        smooth(dev.zeros(n), taps, alpha)
+    seconds = [bytes.fromhex(launch["packed"]) for launch in runtime.launches()[1::2]]
+    assert [struct.unpack("<fi", packed[16:]) for packed in seconds] == [
+        (alpha, kr.cdiv(n, 128)) for n, alpha in calls
+    ]
+    with pytest.raises(kr.ArgumentError, match="float16"):
+        smooth(dev.zeros(300, "float16"), taps)
+
+
+def test_torch_gives_the_output_and_the_stream(dev, smooth, runtime):
+    x, taps = torch.Tensor(dev.zeros(300)), torch.Tensor(dev.zeros(4))
+    runtime.take()
+    for handle in (0x40, 0x50):
+        with torch.cuda.stream(torch.cuda.ExternalStream(handle, 0)):
+            y = smooth(x, taps)
+        assert (type(y), y.array.shape) == (torch.Tensor, (300,))
+        assert [step["stream"] for step in runtime.take(*STEPS)] == [handle] * 5
+        forbid_python(smooth)
+
+
+def test_a_failed_step_ends_the_call_on_the_arrays_device(smooth, runtime):
+    second = kr.device("hip:1")
+    x, taps = second.zeros(300), second.zeros(4)
+    smooth(x, taps)
+    runtime.take()
+    runtime.fail_once("hipMemcpyDtoDAsync", 700)
+    with pytest.raises(kr.DeviceError, match=r"hip:1: .* hipErrorIllegalAddress"):
+        smooth(x, taps)
+    assert [(step["call"], step["device"]) for step in runtime.take(*STEPS)] == [
+        ("hipMemsetD32Async", 1),
+        ("hipMemsetD8Async", 1),
+    ]
+    assert runtime.current_device() == 0

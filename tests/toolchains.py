@@ -1,0 +1,15 @@
+"""Skipping a test, with the reason, where a GPU compiler is not installed."""
+
+import pytest
+
+import kernelrig as kr
+from kernelrig.abi import targets
+from kernelrig.compilers import cache
+
+
+def require(*archs):
+    for arch in archs:
+        try:
+            cache.compiler_version(targets.backend_of(arch), arch)
+        except kr.Error as error:
+            pytest.skip(f"no compiler for {arch}: {error}")
