@@ -1,26 +1,34 @@
 """Checking an op for architectures that need not be present."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from kernelrig.abi import targets
+from kernelrig.abi.code_object import KernelInfo
 from kernelrig.abi.signature import Binary
 from kernelrig.backends import host
+from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError, OpError
 from kernelrig.ops.op import Op
 from kernelrig.ops.planner import PlanDevice
 from kernelrig.ops.tracing import Algorithm, Trace, Tracer, suited
+from kernelrig.plan.model import LaunchStep
 from kernelrig.plan.terms import Value, Values
 from kernelrig.tune.entrant import chosen_algorithms, space_of
 from kernelrig.tune.jobs import Outcome
 from kernelrig.tune.options import DEFAULT_TIMEOUT_S
 from kernelrig.tune.results import Status
 from kernelrig.tune.station import Compilers
+
+_MAX_THREADS = 1024  # of a block, on every NVIDIA and AMD GPU
 
 
 class Resources(msgspec.Struct, frozen=True):
@@ -59,28 +67,28 @@ def compile_only(
     Every choice of each static is tried, unless `shapes` pick some. An `int` static needs a shape.
     """
     algorithms = chosen_algorithms(op, plan, config or {})
-    compilers, results = Compilers(host.cores()), list[Compiled]()
-    threads = ThreadPoolExecutor(host.cores())
-    builds: dict[str, Future[Binary | Outcome]] = {}
-    queued = []
+    traced = list(_traces(op, algorithms, archs, shapes, config or {}))
+    built = _build([unit for _, trace in traced if trace for unit in trace.units])
+    return [
+        _judged(entry, trace, [built[unit.key()] for unit in trace.units]) if trace else entry
+        for entry, trace in traced
+    ]
+
+
+def _build(units: Sequence[Unit]) -> dict[str, Binary | Outcome]:
+    """By key. One unit of each architecture goes first, so that a mistyped one fails early."""
+    scouts = {unit.arch: unit for unit in units}.values()
+    distinct = {unit.key(): unit for unit in (*scouts, *units)}
+    compilers, threads = Compilers(host.cores()), ThreadPoolExecutor(host.cores())
     try:
-        for entry, trace in _traces(op, algorithms, archs, shapes, config or {}):
-            for unit in trace.units if trace else ():
-                if unit.key() not in builds:
-                    builds[unit.key()] = threads.submit(
-                        compilers.compile, unit, DEFAULT_TIMEOUT_S, False
-                    )
-            queued.append((entry, trace))
-        for entry, trace in queued:
-            built = [builds[unit.key()].result() for unit in trace.units] if trace else []
-            results.append(_judged(entry, trace, built) if trace else entry)
+        compile_one = partial(compilers.compile, timeout_s=DEFAULT_TIMEOUT_S, on_device=False)
+        return dict(zip(distinct, threads.map(compile_one, distinct.values()), strict=True))
     finally:
         for seat in compilers.seats:
             seat.stop()
         threads.shutdown(cancel_futures=True)
         for seat in compilers.seats:
             seat.vacate()
-    return results
 
 
 def _traces(
@@ -96,26 +104,17 @@ def _traces(
         tracer = Tracer(op._interface, PlanDevice(targets.backend_of(arch), arch, "gpu"))
         statics = op._interface.statics_in(given)
         for algorithm in suited(algorithms, tracer.device, op.name):
-            known = {
-                "device",
-                *given,
-                *algorithm.tunables,
-            }  # a constraint on an unknown size prunes nothing
+            # A constraint on a size that was not given prunes nothing.
+            known = {"device", *given, *algorithm.tunables}
             askable = tuple(c for c in algorithm.constraints if known.issuperset(c.names))
-            space = space_of(
-                dataclasses.replace(algorithm, constraints=askable), config, given, tracer.device
-            )
-            for each in space:
+            relaxed = dataclasses.replace(algorithm, constraints=askable)
+            for each in space_of(relaxed, config, given, tracer.device):
+                entry = Compiled(arch, statics, algorithm.name, each, "ok")
                 trace = tracer.trace(algorithm, each, statics)
                 if 0 in trace.plan.guards:
-                    yield (
-                        Compiled(
-                            arch, statics, algorithm.name, each, "skipped", "a p.require is false"
-                        ),
-                        None,
-                    )
+                    yield replace(entry, status="skipped", detail="a p.require is false"), None
                 else:
-                    yield Compiled(arch, statics, algorithm.name, each, "ok"), trace
+                    yield entry, trace
 
 
 def _statics(op: Op, shapes: Sequence[Values]) -> Iterator[dict[str, Value]]:
@@ -138,20 +137,38 @@ def _statics(op: Op, shapes: Sequence[Values]) -> Iterator[dict[str, Value]]:
 def _judged(entry: Compiled, trace: Trace, built: Sequence[Binary | Outcome]) -> Compiled:
     for failure in built:
         if isinstance(failure, Outcome):
-            return msgspec.structs.replace(entry, status=failure.status, detail=failure.detail)
+            return replace(entry, status=failure.status, detail=failure.detail)
     binaries = [binary for binary in built if isinstance(binary, Binary)]
+    kernels = [_kernels(binary) for binary in binaries]
     try:
         trace.check(binaries)
+        _check_blocks(trace, kernels)
     except OpError as fault:
-        return msgspec.structs.replace(entry, status="compile_error", detail=str(fault))
+        return replace(entry, status="compile_error", detail=str(fault))
+    resources = (
+        Resources(name, kernel.registers, kernel.shared_nbytes, kernel.spill_nbytes)
+        for named in kernels
+        for name, kernel in named.items()
+    )
+    return replace(entry, kernels=tuple(resources))
+
+
+def _kernels(binary: Binary) -> dict[str, KernelInfo]:
+    """By the names that the plan uses."""
     from kernelrig.abi.objects import read_objects  # slow to import, and no other run needs it
 
-    kernels = []
-    for binary in binaries:
-        names = {signature.symbol: signature.name for signature in binary.kernels}
-        kernels += [
-            Resources(names[k.name], k.registers, k.shared_nbytes, k.spill_nbytes)
-            for k in read_objects(binary.code)[0].kernels
-            if k.name in names
-        ]
-    return msgspec.structs.replace(entry, kernels=tuple(kernels))
+    by_symbol = {kernel.name: kernel for kernel in read_objects(binary.code)[0].kernels}
+    return {signature.name: by_symbol[signature.symbol] for signature in binary.kernels}
+
+
+def _check_blocks(trace: Trace, kernels: Sequence[Mapping[str, KernelInfo]]) -> None:
+    """Hold each block to its kernel's launch bounds. An axis that depends on a size counts as 1."""
+    for step, place in zip(trace.plan.steps, trace.places, strict=True):
+        if isinstance(step, LaunchStep):
+            threads = math.prod(size for size in step.block if isinstance(size, int))
+            most = kernels[step.binary][step.kernel].max_threads or _MAX_THREADS
+            if threads > most:
+                raise OpError(
+                    f"{place}: {step.kernel}: a block of {threads} threads: "
+                    f"this kernel, as compiled, allows {most}"
+                )
