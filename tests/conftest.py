@@ -1,0 +1,43 @@
+import os
+import tempfile
+
+import pytest
+
+import kernelrig as kr
+
+pytest_plugins = ["pytester"]
+
+
+def pytest_configure(config):
+    """Keep compiled code out of the user's cache. Workers of xdist inherit the folder."""
+    if "KERNELRIG_CACHE" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="kernelrig-tests")
+        config.add_cleanup(folder.cleanup)
+        os.environ["KERNELRIG_CACHE"] = folder.name
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture(scope="session")
+def best():
+    """The best device alone, for what does not depend on the back end."""
+    return kr.device()
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """A CUDA or HIP device."""
+    for device in kr.devices():
+        if device.info.backend != "opencl":
+            return device
+    return pytest.skip("needs a CUDA or HIP device")
+
+
+@pytest.fixture(scope="session")
+def cuda(gpu):
+    return gpu if gpu.info.backend == "cuda" else pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def torch(gpu):
+    module = pytest.importorskip("torch")
+    return module if module.cuda.is_available() else pytest.skip("this torch has no GPU support")

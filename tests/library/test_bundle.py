@@ -1,0 +1,94 @@
+import hashlib
+import struct
+from pathlib import Path
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import kernelrig as kr
+from kernelrig.library import bundle
+
+SAMPLE = Path(__file__).with_name("format1.krig")  # examples/from_c/scale.py, tuned on an H100
+
+
+def sealed(payload, version=1):
+    checksum = hashlib.sha256(payload).digest()
+    return bundle.MAGIC + struct.pack("<IQ", version, len(payload)) + checksum + payload
+
+
+def test_format_1_opens_whole():
+    document = kr.inspect(SAMPLE)
+    (op,), (kernel,) = document["ops"], document["kernels"]
+    assert (op["name"], op["table"][0]["values"]) == ("scale", {"n": 1000, "factor": 2.0})
+    assert kernel["signature"] == "scale(const float* x, float* y, float factor, int n)"
+    assert [(p["offset"], p["size"]) for p in kernel["params"]] == [
+        (0, 8),
+        (8, 8),
+        (16, 4),
+        (20, 4),
+    ]
+    assert bundle.encode(bundle.decode(SAMPLE.read_bytes(), "")) == SAMPLE.read_bytes()
+
+
+def test_format_1_runs_where_it_can(best):
+    lib, x = kr.load(SAMPLE), best.array([1, 2], "float32")
+    if best.info.arch == "sm_90":
+        assert lib.scale(x).numpy().tolist() == [2, 4]
+    else:
+        assert "it has: sm_90a" in lib.scale.explain(x)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.data())
+def test_any_cut_or_changed_byte_is_refused(data):
+    good = SAMPLE.read_bytes()
+    place = data.draw(st.integers(0, 60) | st.integers(0, len(good) - 1))
+    changed = (
+        good[:place] + bytes([good[place] ^ data.draw(st.integers(1, 255))]) + good[place + 1 :]
+    )
+    for bad in (good[:place], changed):
+        with pytest.raises(kr.FormatError):
+            kr.load(bad)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda good: good[:-1], "truncated"),
+        (lambda good: good + b"\0", "longer than"),
+        (lambda good: good[:-1] + b"?", "altered"),
+        (lambda good: good.replace(b"\r\n", b"\n"), "not a kernelrig bundle"),
+        (lambda good: sealed(good[52:], version=2), "format 2.*upgrade"),
+        (lambda good: sealed(b"\x81\xa1x" + b"\x91" * 100_000), "damaged"),
+        (lambda good: sealed(good[52:].replace(b"\xa5scale", b"\xa5a;b()")), "cannot name an op"),
+        (
+            lambda good: sealed(
+                msgspec.msgpack.encode({**msgspec.msgpack.decode(good[52:]), "binaries": []})
+            ),
+            "not there",
+        ),
+    ],
+)
+def test_a_bad_bundle_is_named_for_what_it_is(make, message):
+    with pytest.raises(kr.FormatError, match=message):
+        kr.load(make(SAMPLE.read_bytes()))
+
+
+def test_an_oversized_file_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.krig").open("wb") as file:
+        file.truncate(bundle.MAX_NBYTES + 1)
+    with pytest.raises(kr.FormatError, match="at most 1024 MiB"):
+        kr.load(tmp_path / "huge.krig")
+
+
+def test_identical_embedded_bundles_count_once():
+    for _ in range(2):
+        kr.embedded.register("bundle", SAMPLE.read_bytes(), key="twice")
+    assert list(kr.load(key="twice")) == ["scale"]
+    kr.embedded.register("bundle", b"another", key="twice")
+    with pytest.raises(kr.FormatError, match="2 different bundles"):
+        kr.load(key="twice")
+    with pytest.raises(kr.ArgumentError, match="did you mean 'twice'"):
+        kr.load(key="twise")
