@@ -121,6 +121,7 @@ def test_a_device_meets_itself_before_any_other(make):
     gpu, cpu = make.problem(make.ok(1)), make.problem(make.ok(100), device=make.cpu)
     assert [each.verdict for each in compared([gpu, cpu], [cpu, gpu]).changes] == ["same"] * 2
     assert [each.verdict for each in compared([gpu], [cpu, gpu]).changes] == ["same", "added"]
+    assert "n=1024 on Some CPU" in compared([gpu, cpu], [cpu, gpu]).to_markdown()
     (warning,) = compared([gpu], [cpu]).warnings
     assert "Some GPU" in warning
     assert "Some CPU" in warning

@@ -10,7 +10,7 @@ from kernelrig import report as reports
 from kernelrig.cli import tables
 from kernelrig.cli.output import BAD_VERDICT, Json, complain, print_json, print_table, say
 from kernelrig.errors import ArgumentError
-from kernelrig.report.comparison import DEFAULT_THRESHOLD, cells
+from kernelrig.report.comparison import DEFAULT_THRESHOLD, rows
 from kernelrig.tune import load_results
 
 app = typer.Typer()
@@ -81,6 +81,6 @@ def compare(
         print(comparison.to_markdown())
     else:
         headers = ["op", "problem", ">old µs", ">new µs", ">change", "verdict", "why"]
-        print_table(headers, map(cells, comparison.changes))
+        print_table(headers, rows(comparison))
         say(f"\n{comparison}", "red" if comparison.regressed else "bold")
     raise typer.Exit(BAD_VERDICT if comparison.regressed else 0)

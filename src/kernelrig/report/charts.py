@@ -147,7 +147,7 @@ def _under_roofs(
         "x": xs,
         "y": ys,
         "mode": "markers",
-        "marker": {"color": _colour(0), "size": 9, "line": {"color": "white", "width": 1}},
+        "marker": {"color": _colour(0), "size": 9, "opacity": 0.8},
         "hovertext": [_text(p, p.best, f"{timing.time_us:,.2f} µs") for p, timing in won],
     }
     labels = [

@@ -97,17 +97,21 @@ class Comparison:
             "| op | problem | old µs | new µs | change | verdict | why |",
             "|---|---|--:|--:|--:|---|---|",
         ]
-        for op, problem, *rest in map(cells, self.changes):
+        for op, problem, *rest in rows(self):
             names = (_code(text).replace("|", r"\|") for text in (op, problem))
             lines.append(f"| {' | '.join((*names, *rest))} |")
         return "\n".join(lines)
 
 
-def cells(change: Change) -> tuple[str, ...]:
-    """A row of the table. Only its first two cells hold a user's words."""
-    times = ("" if us is None else f"{us:,.2f}" for us in (change.old_us, change.new_us))
-    percent = "" if change.ratio is None else f"{change.ratio - 1:+.1%}"
-    return change.problem.op, str(change.problem), *times, percent, change.verdict, change.reason
+def rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
+    """Of the table. Only the first two cells of each hold a user's words."""
+    several = len({change.problem.device.model for change in comparison.changes}) > 1
+    for change in comparison.changes:
+        problem = change.problem
+        name = f"{problem} on {problem.device.name}" if several else str(problem)
+        times = ("" if us is None else f"{us:,.2f}" for us in (change.old_us, change.new_us))
+        percent = "" if change.ratio is None else f"{change.ratio - 1:+.1%}"
+        yield problem.op, name, *times, percent, change.verdict, change.reason
 
 
 def _code(text: str) -> str:

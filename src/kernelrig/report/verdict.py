@@ -10,9 +10,9 @@ Verdict: TypeAlias = Literal[
     "failing", "slower", "unclear", "same", "faster", "fixed", "added", "removed"
 ]
 
-# An interval knows only its own run. Another process has other pages, clocks and neighbours, which
-# move a time by up to this factor with no trace in it. benchmarks/false_alarms.py puts it to test.
-_BETWEEN_RUNS = {"gpu": 1.02, "cpu": 1.25}
+# An interval knows only its own run. Other pages, clocks and neighbours move a time with no trace
+# in it, so a verdict needs this factor to spare. benchmarks/false_alarms.py puts it to the test.
+_BETWEEN_RUNS = {"gpu": 1.02, "cpu": 1.5}
 # A threaded library on a busy CPU can stall tenfold or more, which says little of the kernel.
 _MAX_DRIFT = 2.0
 
@@ -65,9 +65,7 @@ def why_no_winner(problem: ProblemResult) -> str:
 def _holds(problem: ProblemResult, candidate: Candidate) -> bool:
     """Whether that very plan, with those very binaries, was valid and timed on `problem`."""
     return candidate.plan_digest is not None and any(
-        each.timing
-        and (each.plan_digest, each.binaries) == (candidate.plan_digest, candidate.binaries)
-        for each in problem.candidates
+        each.timing and each.identity == candidate.identity for each in problem.candidates
     )
 
 
