@@ -190,7 +190,7 @@ class GpuGraph:
     def __init__(self, backend: GpuBackend, graph: object) -> None:
         self._backend = backend
         self.nodes = int(backend.call("GraphGetNodes", graph)[-1])
-        self._handle = backend.call("GraphInstantiateWithFlags", graph, 0)
+        self._handle = backend.call("GraphInstantiate", graph, 0)
         backend.release_with(self, "GraphExecDestroy", self._handle)
 
     def launch(self, stream: Stream) -> None:

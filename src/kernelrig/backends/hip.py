@@ -17,6 +17,7 @@ _OLDEST_MAJOR = 6
 _RENAMED = {
     "CtxSynchronize": "DeviceSynchronize",
     "EventCreate": "EventCreateWithFlags",
+    "GraphInstantiate": "GraphInstantiateWithFlags",
     "MemAlloc": "Malloc",
     "MemFree": "Free",
     "MemFreeHost": "HostFree",

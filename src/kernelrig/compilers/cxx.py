@@ -21,7 +21,11 @@ from kernelrig.errors import CompileError, unknown
 _PROBE = resources.files(__package__).joinpath("probe.h").read_text()
 _BUILTINS = {int(code): name for name, code in re.findall(r"BUILTIN\(([\w ]+), (\d+)\)", _PROBE)}
 _POINTER = 18
-_GLOBAL = re.compile(r"\bvoid\b(?:\s*__\w+__\s*\([^()]*\))*\s*(\w+)\s*\(")
+# A definition, whatever macro stands for its `__global__ void`. It only serves messages.
+_DEFINITION = re.compile(
+    r"\b(?!(?:if|for|while|switch|constexpr|__\w+__)\b)(\w+)\s*"
+    r"\(((?:[^(){};]|\([^(){};]*\)){0,20000}+)\)\s*\{"
+)
 _CXX_NAME = re.compile(r"[A-Za-z_:][\w:]*(\s*<[\w\s:<>,*+\-()]*>)?")
 
 
@@ -65,7 +69,9 @@ def build(unit: Unit, run: RuntimeCompiler) -> Binary:
 def _check_name(name: str, snapshot: Snapshot) -> None:
     stem = name.partition("<")[0].strip().rpartition("::")[2]
     if not _CXX_NAME.fullmatch(name) or not snapshot.may_use(stem):
-        raise unknown("kernel", name, dict.fromkeys(_GLOBAL.findall(snapshot.code)))
+        raise unknown(
+            "kernel", name, {match[1]: None for match in _DEFINITION.finditer(snapshot.code)}
+        )
 
 
 def demangle(symbol: str) -> str:
@@ -139,10 +145,9 @@ def _parameter_names(kernel: str, count: int, snapshot: Snapshot) -> Sequence[st
     """Names as the source spells them. They serve messages only: a cubin has none."""
     stem = kernel.partition("<")[0].strip().rpartition("::")[2]
     candidates = set()
-    for match in _GLOBAL.finditer(snapshot.code):
-        if match[1] == stem:
-            listed = re.split(r"\)\s*[{;]", snapshot.code[match.end() : match.end() + 20_000])[0]
-            words = (re.search(r"[\s*&](\w+)\s*(\[.*)?$", p) for p in split_parameters(listed))
+    for mention in re.finditer(rf"\b{re.escape(stem)}\b", snapshot.code):
+        if match := _DEFINITION.match(snapshot.code, mention.start()):
+            words = (re.search(r"[\s*&](\w+)\s*(\[.*)?$", p) for p in split_parameters(match[2]))
             candidates.add(tuple(word[1] if word else None for word in words))
     fitting = [names for names in candidates if len(names) == count]
     return fitting[0] if len(fitting) == 1 else [None] * count

@@ -75,14 +75,14 @@ def do_bench(
     if return_mode not in summaries:
         raise unknown("return_mode", return_mode, summaries)
 
-    def run(_: int) -> object:
+    def run() -> object:
         for tensor in grad_to_none or ():
             tensor.grad = None
         return fn()
 
-    device = _likely_device(lambda: run(0))
+    device = _likely_device(run)
     rule = StoppingRule(rep / 1e3, timer.default_rule(device).precision)
-    (measured,) = timer.measure(device, [Subject(run, None, foreign=True)], rule)
+    (measured,) = timer.measure(device, [Subject.closure(run, foreign=True)], rule)
     times_ms = [time_us / 1e3 for time_us in measured.samples_us]
     if quantiles is None:
         summary: float | list[float] = summaries[return_mode](times_ms)
@@ -112,7 +112,7 @@ def subject_of(
         raise ArgumentError(f"bench times one device, got arrays on {sorted(map(str, places))}")
     if not places and not on_host:
         call = functools.partial(fn, *args, **kwargs)
-        return _likely_device(call), Subject(lambda _: call(), None, hot, foreign=True), None
+        return _likely_device(call), Subject.closure(call, hot=hot, foreign=True), None
     device = devices.device(places.pop()) if places else None
     originals = (
         [leaf for leaf in leaves if placed.get(id(leaf)) == device.id] if device else on_host

@@ -40,6 +40,8 @@ class Contest:
             {name: self._buffer(copy, name)._span for name in self._names}
             for copy in range(self._copies.count)
         ]
+        self._dtype = next(iter(fixture.layouts.values())).dtype
+        roofline.measure_peaks(self._device, self._dtype if self._flops else None)
         self._rotated.memory.fill(0)
         self._load()
         instruments_of(self._device).evict()
@@ -85,9 +87,8 @@ class Contest:
         return timings[: len(subjects)], timings[-1] if rival else None
 
     def rated(self, timing: Timing, *, on_host: bool = False) -> Timing:
-        dtype = next(iter(self._fixture.layouts.values())).dtype
         device = None if on_host else self._device
-        return roofline.rated(timing, device, self._flops, self._nbytes, dtype)
+        return roofline.rated(timing, device, self._flops, self._nbytes, self._dtype)
 
     def _baseline(self) -> tuple[Subject | None, bool]:
         """The library call that computes where the device does, and whether it is on the device."""

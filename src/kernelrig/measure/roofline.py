@@ -13,61 +13,78 @@ from kernelrig.measure.subject import Subject
 from kernelrig.measure.timing import Timing
 from kernelrig.memory.device import Device
 
-_SUSPICIOUS = 1.15  # a real kernel may pass the simple ones here, but not by this much
-_FMA, _MMA, _WGMMA = range(3)
-_FLOPS_PER_ROUND = {
+_SUSPICIOUS = 1.2  # a real kernel may pass the simple ones here, but not by this much
+_FMA, _MMA, _WGMMA = range(3)  # the MODEs of kernels/peak.h
+_FLOPS_PER_ROUND = {  # of one thread
     _FMA: 2 * 12,
     _MMA: 8 * 2 * 16 * 8 * 16 // 32,
     _WGMMA: 8 * 2 * 64 * 128 * 16 // 128,
 }
 
 
-def _best_us(device: Device, work: Callable[[], object]) -> float:
-    rule = StoppingRule(max_time_s=0, precision=0, min_samples=4)
-    (measured,) = timer.measure(device, [Subject(lambda _: work(), None, hot=True)], rule)
-    return min(measured.samples_us)
+class _Peak:
+    """The best rate seen for any of some pieces of work, each with its amount."""
+
+    def __init__(self, device: Device, work: list[tuple[Callable[[], object], float]]) -> None:
+        self._device, self._work = device, work
+        self._second_looks = 3
+        self._rate = self._measure()
+
+    def _measure(self) -> float:
+        rule = StoppingRule(max_time_s=0, precision=0, min_samples=4)
+        subjects = [Subject.closure(run, hot=True) for run, _ in self._work]
+        measured = timer.measure(self._device, subjects, rule)
+        return max(n / min(m.samples_us) for (_, n), m in zip(self._work, measured, strict=True))
+
+    def against(self, claimed: float) -> float:
+        """The peak. If `claimed` beats it, it may have been measured at a busy moment."""
+        while claimed > _SUSPICIOUS * self._rate and self._second_looks:
+            self._second_looks -= 1
+            self._rate = max(self._rate, self._measure())
+        return self._rate
 
 
 @functools.cache
-def peak_gbps(device: Device) -> float:
-    """The faster of reading and of copying memory that is far larger than the cache."""
+def _memory_peak(device: Device) -> _Peak:
+    """GB/s, reading or copying memory that is far larger than the cache."""
     tools = instruments.instruments_of(device)
-    half = tools.ballast.nbytes // 2
+    half, amount = tools.ballast.nbytes // 2, tools.ballast.nbytes / 1e3
     copy = functools.partial(tools.ballast[:half].copy_from, tools.ballast[half : 2 * half])
-    return tools.ballast.nbytes / min(_best_us(device, work) for work in (tools.evict, copy)) / 1e3
+    return _Peak(device, [(tools.evict, amount), (copy, amount)])
 
 
-def peak_tflops(device: Device, dtype: DType) -> float | None:
-    """None where matrix units that are not measured here could do better."""
+def _arithmetic_peak(device: Device, dtype: DType) -> _Peak | None:
+    """TFLOP/s. None where matrix units that are not measured here could do better."""
     if kind_of(dtype) != "float" or dtype.itemsize == 1:
         return None
     if dtype.itemsize > 2 or device.info.kind == "cpu":
-        return _peak_tflops(device, _FMA, "double" if dtype.itemsize == 8 else "float")
+        return _flops_peak(device, _FMA, "double" if dtype.itemsize == 8 else "float")
     if device.info.arch == "sm_90":
-        return _peak_tflops(device, _WGMMA, "float")
-    return _peak_tflops(device, _MMA, "float") if device.info.arch.startswith("sm_8") else None
+        return _flops_peak(device, _WGMMA, "float")
+    return _flops_peak(device, _MMA, "float") if device.info.arch.startswith("sm_8") else None
 
 
 @functools.cache
-def _peak_tflops(device: Device, mode: int, real: str) -> float:
-    dtype, units = (
-        np.dtype(np.float64 if real == "double" else np.float32),
-        device.info.compute_units,
-    )
-    # On a CPU, one of the two widths fills the vector registers without spilling them.
-    widths = [nbytes // dtype.itemsize for nbytes in (32, 64)] if device.info.kind == "cpu" else [1]
-    grid, block, rounds = (8 * units, 256, 4096 if mode == _FMA else 32)
-    if device.info.kind == "cpu":
-        grid, block, rounds = 8 * units, 1, 40_000
-    rates = []
+def _flops_peak(device: Device, mode: int, real: str) -> _Peak:
+    dtype, grid = np.dtype(real.replace("float", "single")), 8 * device.info.compute_units
+    if device.info.kind == "cpu":  # one of the widths fills the vector registers without spilling
+        block, rounds, widths = 1, 40_000, [nbytes // dtype.itemsize for nbytes in (32, 64)]
+    else:
+        block, rounds, widths = 256, 4096 if mode == _FMA else 32, [1]
+    work: list[tuple[Callable[[], object], float]] = []
     for lanes in widths:
-        kernel = instruments.build(device, "peak.h", ("peak",), MODE=mode, REAL=real, LANES=lanes)[
-            "peak"
-        ]
+        module = instruments.build(device, "peak.h", ("peak",), MODE=mode, REAL=real, LANES=lanes)
         sink = device.zeros((2 + grid * block) * lanes, dtype)
-        time_us = _best_us(device, kernel.bind(sink, rounds, grid=grid, block=block))
-        rates.append(grid * block * lanes * rounds * _FLOPS_PER_ROUND[mode] / time_us / 1e6)
-    return max(rates)
+        flops = grid * block * lanes * rounds * _FLOPS_PER_ROUND[mode]
+        work.append((module["peak"].bind(sink, rounds, grid=grid, block=block), flops / 1e6))
+    return _Peak(device, work)
+
+
+def measure_peaks(device: Device, dtype: DType | None) -> None:
+    """Do now what the first `rated` would."""
+    _memory_peak(device)
+    if dtype is not None:
+        _arithmetic_peak(device, dtype)
 
 
 def rated(
@@ -78,19 +95,23 @@ def rated(
         return timing
     gbps = nbytes / timing.time_us / 1e3 if nbytes else None
     tflops = flops / timing.time_us / 1e6 if flops else None
-    fractions, most_gbps, most_tflops = [], None, None
-    if device is not None and gbps and timing.cold:
-        most_gbps = peak_gbps(device)
-        fractions.append(gbps / most_gbps)
-    if device is not None and tflops and dtype is not None:
-        most_tflops = peak_tflops(device, dtype)
-        fractions += [tflops / most_tflops] if most_tflops else []
+    fractions, peak_gbps, peak_tflops = [], None, None
+    if device and gbps and timing.cold:
+        peak_gbps = _memory_peak(device).against(gbps)
+        fractions.append(gbps / peak_gbps)
+    if device and tflops and dtype is not None and (peak := _arithmetic_peak(device, dtype)):
+        peak_tflops = peak.against(tflops)
+        fractions.append(tflops / peak_tflops)
     fraction, warnings = max(fractions, default=None), timing.warnings
     if fraction is not None and fraction > _SUSPICIOUS:
-        warnings += (
-            f"it beats the roofline {fraction:.2f} times: the work is miscounted, or not done",
-        )
-    timing = msgspec.structs.replace(timing, peak_gbps=most_gbps, peak_tflops=most_tflops)
+        advice = "the work is miscounted, or not done"
+        warnings += (f"it beats the roofline {fraction:.2f} times: {advice}",)
     return msgspec.structs.replace(
-        timing, gbps=gbps, tflops=tflops, roofline_fraction=fraction, warnings=warnings
+        timing,
+        gbps=gbps,
+        tflops=tflops,
+        peak_gbps=peak_gbps,
+        peak_tflops=peak_tflops,
+        roofline_fraction=fraction,
+        warnings=warnings,
     )

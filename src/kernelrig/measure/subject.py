@@ -38,6 +38,12 @@ class Subject:
     hot: bool = False
     foreign: bool = False  # it may be any code, which could wait for the host or use other streams
 
+    @classmethod
+    def closure(
+        cls, work: Callable[[], object], *, hot: bool = False, foreign: bool = False
+    ) -> "Subject":
+        return cls(lambda _: work(), None, hot, foreign)
+
 
 def copies_needed(cache_nbytes: int, touched_nbytes: int) -> int:
     return min(-(-COLD_FACTOR * cache_nbytes // max(touched_nbytes, 1)) or 1, MAX_COPIES)

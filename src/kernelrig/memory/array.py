@@ -217,7 +217,7 @@ class DeviceArray:
         if where is None or self.readonly or self._framework or self._span.root.movable:
             return 0
         self._dl_tensor = dlpack.tensor_of(
-            self._span.address, where, self.dtype, self.shape, self.strides
+            self._span.address if self.size else 0, where, self.dtype, self.shape, self.strides
         )
         return ctypes.addressof(self._dl_tensor)
 

@@ -149,7 +149,7 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
         for spec in specs:
             array = arrays[spec.name]
             axes = zip(spec.strides, array.strides, array.shape, strict=True)
-            equations += [(term, stride) for term, stride, n in axes if n > 1 and array.size]
+            equations += [(term, stride) for term, stride, n in axes if n > 1]
         equations.sort(key=lambda equation: not isinstance(equation[0], str))
         known = -1
         while known < len(values):
@@ -200,18 +200,22 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
 
 
 def _densest_strides(spec: ArraySpec, values: dict[str, Value]) -> None:
-    """Give each open stride, last axis first, the least value that clears the other axes."""
+    """Give each open stride, last axis first, the least value that clears the other axes.
+
+    An axis of one element is the contiguous one if it is the last, or if no other is.
+    """
     for axis in reversed(range(len(spec.shape))):
         if all(name in values for name in symbols_in(spec.strides[axis])):
             continue
         sizes = [evaluate(term, values) for term in spec.shape]
-        reaches = [
-            size * evaluate(term, values)
+        known = [
+            (size, evaluate(term, values))
             for size, term in zip(sizes, spec.strides, strict=True)
             if all(name in values for name in symbols_in(term))
         ]
-        is_lone_column = axis == len(sizes) - 1 and sizes[axis] <= 1
-        solve(spec.strides[axis], 1 if is_lone_column else max([1, *reaches]), values)
+        is_innermost = axis == len(sizes) - 1 or all(stride != 1 for _, stride in known)
+        reach = max([1, *(size * stride for size, stride in known)])
+        solve(spec.strides[axis], 1 if is_innermost and sizes[axis] <= 1 else reach, values)
 
 
 def _check_fit(spec: ArraySpec, array: ArrayLayout, values: Values) -> None:

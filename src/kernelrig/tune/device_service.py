@@ -20,7 +20,6 @@ from kernelrig.measure import timer
 from kernelrig.measure.contest import Contest
 from kernelrig.measure.fixture import Fixture
 from kernelrig.measure.statistics import StoppingRule
-from kernelrig.measure.timing import Timing
 from kernelrig.measure.validation import Verdict, validate
 from kernelrig.memory import device as devices
 from kernelrig.memory.device import Device
@@ -77,8 +76,6 @@ class DeviceService:
         self._set_up(answers)
         # With a plan that does nothing, this compiles our own kernels and allocates their buffers.
         validate(self._fixture, self._executable(Variant(Plan((), (), ()), ())))
-        if setting.timed:
-            self._contest.rated(Timing(1.0, (1.0, 1.0), 1, "", cold=True))
         return self._fixture.answers
 
     def _set_up(self, answers: Mapping[str, HostArray] | None) -> None:
