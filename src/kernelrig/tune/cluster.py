@@ -8,6 +8,7 @@ import dataclasses
 import logging
 import os
 import pickle
+import sys
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -117,13 +118,21 @@ def cluster_fleets(address: str, spec: str | None) -> Iterator[list[Fleet]]:
             raise DeviceError(f"the cluster at {address} lost the work. {_RESUME}") from None
 
 
+def _check_versions(worker: str, site: Site) -> None:
+    """An op's functions travel as bytecode, which only the same Python can run."""
+    python = site.environment["python"].rpartition(".")[0]
+    theirs = f"kernelrig {site.environment['kernelrig']} on Python {python}"
+    ours = f"kernelrig {VERSION} on Python {sys.version_info.major}.{sys.version_info.minor}"
+    if theirs != ours:
+        raise DeviceError(f"{worker} has {theirs}, and this is {ours}")
+
+
 def _fleets(client: Any, spec: str | None, leases: Mapping[str, Any]) -> list[Fleet]:
     models: dict[object, dict[str, Site]] = {}
     for worker, lease in leases.items():
         with contextlib.suppress(TimeoutError):  # it was lost meanwhile
             site: Site = lease.result(timeout=_WORKERS_S)
-            if (theirs := site.environment["kernelrig"]) != VERSION:
-                raise DeviceError(f"{worker} has kernelrig {theirs}, and this is {VERSION}")
+            _check_versions(worker, site)
             models.setdefault((site.info.model, site.compiler), {})[worker] = site
     if not models:
         raise DeviceError(f"no worker opened its device within {_WORKERS_S} s")

@@ -2,21 +2,17 @@
 
 import functools
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
-
-import cloudpickle
 
 from kernelrig.backends.protocol import DeviceInfo
-from kernelrig.errors import ArgumentError, OpError
-from kernelrig.ops.fingerprint import is_users
+from kernelrig.errors import ArgumentError
 from kernelrig.ops.op import Op, Problem
 from kernelrig.ops.planner import PlanDevice
 from kernelrig.ops.tracing import Algorithm, Trace, Tracer, suited
 from kernelrig.plan.terms import Value, Values
 from kernelrig.tune.options import Options
+from kernelrig.tune.parcel import packed_truth
 from kernelrig.tune.results import assignments
 from kernelrig.tune.search import Point
 from kernelrig.tune.space import Space
@@ -44,13 +40,6 @@ def space_of(algorithm: Algorithm, config: Values, fixed: Values, device: PlanDe
 
 def _as_listed(value: Value, listed: Sequence[Value]) -> Value:
     return next((each for each in listed if each == value or str(each) == str(value)), value)
-
-
-def _is_beside(module: ModuleType, folder: Path) -> bool:
-    """Whether it is a file in `folder`, or part of a package there."""
-    file = Path(module.__file__ or "").resolve()
-    package = folder / module.__name__.partition(".")[0]
-    return file.suffix == ".py" and (file.parent == folder or file.is_relative_to(package))
 
 
 class Entrant:
@@ -91,27 +80,7 @@ class Entrant:
 
     @functools.cached_property
     def truth(self) -> bytes:
-        """The op's functions, by value along with the modules beside its file: no shared disk."""
-        registered = cloudpickle.list_registry_pickle_by_value()
-        neighbours = {
-            module
-            for name, module in list(sys.modules.items())
-            if is_users(module)
-            and name == module.__name__
-            and name not in registered
-            and _is_beside(module, self.op._folder)
-        }
-        for module in neighbours:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            return bytes(cloudpickle.dumps(self.op._truth))
-        except Exception as error:
-            raise OpError(
-                f"the functions of {self.op.name} cannot be sent to a worker: {error}"
-            ) from None
-        finally:
-            for module in neighbours:
-                cloudpickle.unregister_pickle_by_value(module)
+        return packed_truth(self.op)
 
     def command(self, problem: Problem, point: Point, info: DeviceInfo) -> str | None:
         """The command line that tries just this candidate. An op from a notebook has none."""

@@ -1,0 +1,103 @@
+import importlib
+import sys
+
+import pytest
+
+from kernelrig.ops.fingerprint import fingerprint
+
+OP = """
+import contextlib, functools
+import numpy as np
+import package.inner
+
+SCALE, TABLE, UNUSED = 2, np.array([1, 2]), 10
+
+class Base:
+    def shift(self):
+        return 3
+
+class Model(Base):
+    def __init__(self):
+        self.gain = 4
+
+    @property
+    def bias(self):
+        return 5
+
+    def apply(self, x):
+        return x * self.gain + self.shift() + self.bias
+
+apply = Model().apply
+
+@functools.cache
+def cached():
+    return 6
+
+@contextlib.contextmanager
+def managed():
+    yield 7
+
+def make(offset):
+    def reference(x, power=8):
+        import late
+        with managed() as seven:
+            return apply(x) ** power * SCALE + TABLE + offset + cached() + package.inner.term()
+    return reference
+
+reference = make(9)
+"""
+FILES = {
+    "op.py": OP,
+    "late.py": "VALUE = 11\n",
+    "package/__init__.py": "",
+    "package/inner.py": "def term():\n    return 12\n\ndef other():\n    return 13\n",
+}
+
+
+@pytest.fixture
+def after(tmp_path, monkeypatch):
+    """The reference's fingerprint, with one text replaced in every file."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "package").mkdir()
+
+    def fingerprint_after(old, new):
+        assert any(old in text for text in FILES.values())
+        for name, text in FILES.items():
+            (tmp_path / name).write_text(text.replace(old, new))
+        importlib.invalidate_caches()
+        try:
+            return fingerprint(importlib.import_module("op").reference)
+        finally:
+            for name in ("op", "package", "package.inner"):
+                del sys.modules[name]
+
+    return fingerprint_after
+
+
+@pytest.mark.parametrize(
+    "old",
+    ["= 2", "[1, 2", "return 3", "= 4", "return 5", "return 6", "yield 7", "=8", "(9", "11", "12"],
+)
+def test_whatever_a_function_reaches_counts(after, old):
+    assert after(old, old + "0") != after(old, old)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("import numpy", "# A comment.\n\n\nimport numpy"),
+        ("return 6", "# Six.\n    return (6)"),
+        ("10", "100"),
+        ("13", "130"),
+    ],
+)
+def test_comments_layout_and_other_code_do_not(after, old, new):
+    assert after(old, new) == after(old, old)
+
+
+def test_shared_and_circular_values():
+    a, b, circle = [1], [2], []
+    circle.append(circle)
+    assert len({fingerprint(each) for each in ([a, b, a], [a, b, b], circle, [[]])}) == 4
+    assert fingerprint((1,), 2) != fingerprint((1, 2))

@@ -1,0 +1,2 @@
+def tripled(x):
+    return 3 * x
