@@ -31,9 +31,13 @@ def main() -> None:
     print("| m = n = k | Winner | ms | GFLOP/s | NumPy, ms | Speed, NumPy = 1 |")
     print("|--:|---|--:|--:|--:|--:|")
     for problem in problems:
-        ours_us, numpy_us = problem.best.time_us, problem.baseline_us
+        # Taking turns with the OpenCL runtime can slow NumPy's threads, so it also runs alone.
+        size, rng = problem.shape["m"], np.random.default_rng(0)
+        a, b = (rng.random((size, size), np.float32) for _ in range(2))
+        alone_us = kr.bench(np.matmul, a, b).time_us
+        ours_us, numpy_us = problem.best.time_us, min(problem.baseline_us, alone_us)
         print(
-            f"| {problem.shape['m']} | {problem.best} | {ours_us / 1e3:.2f} "
+            f"| {size} | {problem.best} | {ours_us / 1e3:.2f} "
             f"| {problem.flops / ours_us / 1e3:.0f} | {numpy_us / 1e3:.2f} "
             f"| {numpy_us / ours_us:.2f} |"
         )
