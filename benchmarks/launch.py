@@ -78,6 +78,7 @@ def contenders(folder):
     theirs = core.Program(ADD, "c++", options).compile("cubin").get_kernel("add")
     stream, config = device.default_stream, core.LaunchConfig(grid=4, block=256)
     p, q, r = pointers
+    views = [(a[:], b[:], c[:]) for _ in range(BATCH)]
 
     def c_loop(calls):
         assert loop(*words, N, len(calls)) == 0
@@ -85,6 +86,10 @@ def contenders(folder):
     def checked(calls):
         for _ in calls:
             kernel(a, b, c, N, grid=4, block=256)
+
+    def checked_new(calls):
+        for u, v, w in views[: len(calls)]:
+            kernel(u, v, w, N, grid=4, block=256)
 
     def prebound(calls):
         for _ in calls:
@@ -118,6 +123,7 @@ def contenders(folder):
         "C loop over `cuLaunchKernel`": c_loop,
         "kernelrig, bound": prebound,
         "kernelrig, checked": checked,
+        "kernelrig, checked, other tensors each call": checked_new,
         "kernelrig, dispatched with `out=`": dispatched,
         "kernelrig, checked, CuPy arrays": checked_cupy,
         "cuda.core, raw pointers": with_core,

@@ -33,6 +33,7 @@ def test_wrong_torch_tensors_are_refused(torch, module):
         (y[::2], "not contiguous"),
         (y.cpu(), "host memory"),
         (z.conj().imag, "negated view"),
+        (torch._neg_view(y), "negated view"),
     ]:
         with pytest.raises(kr.ArgumentError, match=message):
             module["add"](x, y, 1, **ALL)

@@ -139,6 +139,7 @@ def test_an_array_on_another_device_is_refused(device, module, xy):
         ({"grid": 1, "block": 0}, kr.ArgumentError),
         ({"grid": (1, 1, 1, 1), "block": 1}, kr.ArgumentError),
         ({"block": 1}, kr.ArgumentError),
+        ({**ONE, "sharde": 1}, kr.ArgumentError),
     ],
 )
 def test_a_launch_beyond_the_limits_is_refused(module, xy, geometry, error):

@@ -80,8 +80,8 @@ def test_code_loads_on_first_use_unless_eager(best, tmp_path, monkeypatch):
     loads.clear()
     lib.forgetful(best.zeros(4096))
     assert not loads
-    with pytest.raises(AttributeError, match="did you mean 'scale'"):
-        _ = lib.scael
+    with pytest.raises(kr.ArgumentError, match="did you mean 'scale'"):
+        lib["scael"]
 
 
 def test_threads_may_call_at_once(device, lib):

@@ -43,6 +43,8 @@ cdef class Reader:
                 self.api = api
 
 
+cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL  # multiplying by it mixes a word into its top bits
+cdef uint64_t plain_tensors[256]
 cdef dict readers = {}
 cdef object make_reader = None
 cdef object last_type = None
@@ -67,16 +69,34 @@ cdef inline Reader reader_of(object array):
     return last_reader
 
 
+cdef inline bint may_be_negated(Reader reader, object array, const DLTensor* tensor) except -1:
+    """Asking torch costs as much as all else, so a dense tensor is asked when it is first seen.
+
+    Its public way to a negated view, `z.conj().imag`, leaves gaps: those are asked each time.
+    """
+    cdef uint64_t mark = <uintptr_t><PyObject*>array ^ tensor.data << 16
+    cdef uint64_t* remembered = &plain_tensors[mark * GOLDEN >> 56]
+    cdef int axis
+    if remembered[0] == mark and tensor.strides != NULL:
+        for axis in range(tensor.ndim):
+            if tensor.strides[axis] == 1 and tensor.shape[axis] > 1:
+                return False
+    if reader.is_negated(array) is not False:
+        return True
+    remembered[0] = mark
+    return False
+
+
 cdef inline object read_array(Reader reader, object array, DLTensor* tensor):
     """Fill `tensor`. Returns what keeps its shape and strides alive, or None to decline."""
     cdef uintptr_t address
     if reader.api != NULL:
-        if reader.is_negated is not None and reader.is_negated(array) is not False:
-            return None
         if reader.api.fill_tensor(<void*>array, tensor) != 0:
             PyErr_Clear()
             return None
         if tensor.dtype & 0xFF == DL_COMPLEX:  # it may be lazily conjugated
+            return None
+        if reader.is_negated is not None and may_be_negated(reader, array, tensor):
             return None
         holder = array
     elif reader.own:

@@ -4,6 +4,7 @@ cdef enum:
     MAX_AXES = 8
     KEY_WORDS_PER_ARRAY = 4 + 2 * MAX_AXES
     ALIGNMENT_CAP = 256
+    RECENT_ROUTES = 32
 
 MAX_AXIS_COUNT = MAX_AXES
 KEYED_ALIGNMENT = ALIGNMENT_CAP
@@ -58,7 +59,7 @@ cdef inline uint64_t address_of(object array) except? 0:
     return tensor.data
 
 
-cdef class Dispatcher:
+cdef class Dispatcher(Callable):
     """The compiled half of a callable op, which supplies `_call_checked` and fills `_routes`.
 
     Slots hold the inputs, then the outputs, then the workspace.
@@ -66,34 +67,33 @@ cdef class Dispatcher:
 
     cdef Number numbers[MAX_SLOTS]
     cdef bint keyed[MAX_SLOTS]
-    cdef tuple names, defaults, returned
-    cdef Py_ssize_t outputs
+    cdef tuple keywords, defaults, returned
+    cdef Py_ssize_t inputs, outputs
+    cdef list recent  # (key, route), by a cheap hash: it spares making a key and hashing that
     cdef readonly dict _routes
+
+    def __cinit__(self):
+        self.keywords, self.recent, self._routes = (), [None] * RECENT_ROUTES, {}
+        self.enter_at(call_op)
 
     def _prepare(self, inputs, outputs, returned):
         """`inputs`: (name, number, keyed, default). `returned`: the inputs to return, if any."""
+        if len(inputs) + outputs >= MAX_SLOTS:
+            raise ValueError(f"an op may have {MAX_SLOTS - 1} arguments")
         for index, (_, number, keyed, _) in enumerate(inputs):
             self.numbers[index] = Number(number[0], number[1], number[2], number[3])
             self.keyed[index] = keyed
-        self.names = tuple([entry[0] for entry in inputs])
+        names = [*[entry[0] for entry in inputs], "out", "workspace", "stream"]
+        self.keywords = tuple(map(sys.intern, names))
         self.defaults = tuple([entry[3] for entry in inputs])
-        self.outputs, self.returned, self._routes = outputs, returned, {}
+        self.inputs, self.outputs, self.returned = len(inputs), outputs, returned
 
-    cdef inline object input(self, Py_ssize_t index, tuple args, dict named):
-        if index < len(args):
-            return args[index]
-        return named.get(self.names[index], self.defaults[index])
-
-    cdef bint read(self, Call* call, tuple args, dict named, out, workspace) except -1:
-        cdef Py_ssize_t index, inputs = len(self.names), used = 0
-        if len(args) > inputs:
-            return False
+    cdef inline bint read(self, Call* call, PyObject** values, out, workspace) except -1:
+        cdef Py_ssize_t index
         call.key[0] = (out is not None) | (workspace is not None) << 1
         call.key_words, call.leader = 1, NULL
-        for index in range(inputs):
-            if index >= len(args) and self.names[index] in named:
-                used += 1
-            value = self.input(index, args, named)
+        for index in range(self.inputs):
+            value = self.defaults[index] if values[index] == NULL else <object>values[index]
             if self.numbers[index].conversion == POINTER:
                 if not note_array(call, index, value):
                     return False
@@ -106,41 +106,68 @@ cdef class Dispatcher:
                 call.key_words += 1
         if out is not None:
             if self.outputs == 1:
-                if not note_array(call, inputs, out):
+                if not note_array(call, self.inputs, out):
                     return False
             elif type(out) is not tuple or len(<tuple>out) != self.outputs:
                 return False
             else:
                 for index in range(self.outputs):
-                    if not note_array(call, inputs + index, (<tuple>out)[index]):
+                    if not note_array(call, self.inputs + index, (<tuple>out)[index]):
                         return False
-        if workspace is not None and not note_array(call, inputs + self.outputs, workspace):
-            return False
-        return used == len(named)
+        return workspace is None or note_array(call, self.inputs + self.outputs, workspace)
 
-    def __call__(self, *args, out=None, workspace=None, stream=None, **named):
-        cdef Call call
-        cdef Route route
-        cdef Py_ssize_t index, inputs = len(self.names)
-        if not self.read(&call, args, named, out, workspace):
-            return self._call_checked(args, named, out, workspace, stream, None)
-        key = PyBytes_FromStringAndSize(<char*>call.key, 8 * call.key_words)
+    cdef inline object find(self, const Call* call):
+        """The route for `call`, or else its key."""
+        cdef size_t nbytes = 8 * call.key_words
+        cdef uint64_t mixed = 0
+        cdef Py_ssize_t index
+        for index in range(call.key_words):
+            mixed = (mixed ^ call.key[index]) * GOLDEN
+        index = (mixed >> 32) % RECENT_ROUTES
+        if self.recent[index] is not None:
+            key, route = <tuple>self.recent[index]
+            if <size_t>len(<bytes>key) == nbytes and not memcmp(<char*><bytes>key, call.key, nbytes):
+                return route
+        key = PyBytes_FromStringAndSize(<char*>call.key, nbytes)
         route = self._routes.get(key)
         if route is None:
-            return self._call_checked(args, named, out, workspace, stream, key)
-        if stream is not None and (route.allocators or route.workspace is not None):
-            return self._call_checked(args, named, out, workspace, stream, None)
-        if route.allocators:
-            made = [allocator() for allocator in route.allocators]
-            for index in range(self.outputs):
-                call.slots[inputs + index] = address_of(made[index])
-            out = made[0] if self.outputs == 1 else tuple(made)
-        if route.workspace is not None:
-            workspace = route.workspace()
-            call.slots[inputs + self.outputs] = address_of(workspace)
-        leader = None if call.leader == NULL else <Reader>call.leader
-        route.steps.execute(call.slots, route.steps.driver.stream_for(leader, stream))
-        if self.outputs:
-            return out
-        changed = [self.input(index, args, named) for index in self.returned]
-        return changed[0] if len(changed) == 1 else tuple(changed)
+            return key
+        self.recent[index] = key, route
+        return route
+
+
+cdef object call_op(object called, PyObject** args, size_t flagged_count, PyObject* names):
+    cdef Dispatcher self = <Dispatcher>called
+    cdef Py_ssize_t index, count = PyVectorcall_NARGS(flagged_count), inputs = self.inputs
+    cdef PyObject* values[MAX_SLOTS + 3]
+    cdef Call call
+    cdef Route route
+
+    found = out = workspace = stream = None
+    if count <= inputs:
+        for index in range(inputs + 3):
+            values[index] = args[index] if index < count else NULL
+        if sort_named(args + count, names, self.keywords, values):
+            out, workspace = given(values[inputs]), given(values[inputs + 1])
+            stream = given(values[inputs + 2])
+            if self.read(&call, values, out, workspace):
+                found = self.find(&call)
+    if type(found) is not Route:
+        return PyObject_Vectorcall(functools.partial(self._call_checked, found), args, count, names)
+    route = <Route>found
+    if stream is not None and (route.allocators or route.workspace is not None):
+        return PyObject_Vectorcall(functools.partial(self._call_checked, None), args, count, names)
+    if route.allocators:
+        made = [allocator() for allocator in route.allocators]
+        for index in range(self.outputs):
+            call.slots[inputs + index] = address_of(made[index])
+        out = made[0] if self.outputs == 1 else tuple(made)
+    if route.workspace is not None:
+        workspace = route.workspace()
+        call.slots[inputs + self.outputs] = address_of(workspace)
+    leader = None if call.leader == NULL else <Reader>call.leader
+    route.steps.execute(call.slots, route.steps.driver.stream_for(leader, stream))
+    if self.outputs:
+        return out
+    changed = [<object>values[<Py_ssize_t>slot] for slot in self.returned]
+    return changed[0] if len(changed) == 1 else tuple(changed)

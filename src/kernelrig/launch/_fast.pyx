@@ -12,13 +12,19 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.float cimport FLT_MAX
 from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
-from libc.string cimport memcpy, memset
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcmp, memcpy, memset
+
+import functools
+import sys
 
 cdef enum:
     MAX_PACKED = 32768  # CUDA's limit on a kernel's parameters, rounded up
+    USUAL_PACKED = 2048  # that fit on the stack, within its current page
 
 MAX_PACKED_NBYTES = MAX_PACKED
 
@@ -30,6 +36,7 @@ cdef void* allocate(size_t count, size_t size) except NULL:
     return memory
 
 
+include "_calling.pxi"
 include "_arrays.pxi"
 include "_driver.pxi"
 include "_kernel.pxi"

@@ -39,7 +39,7 @@ cdef inline bint read_dims(object value, const int64_t* most, uint32_t* dims) ex
     return True
 
 
-cdef class Launcher:
+cdef class Launcher(Callable):
     """The compiled half of `Kernel`, which supplies `_launch_checked` and `_value_bytes`."""
 
     cdef Driver driver
@@ -52,6 +52,9 @@ cdef class Launcher:
     cdef int64_t max_cluster[3]
     cdef uint64_t max_threads, max_axis_threads
     cdef public int64_t _allowed_shared_nbytes
+
+    def __cinit__(self):
+        self.enter_at(call_kernel)
 
     def __dealloc__(self):
         PyMem_Free(self.slots)
@@ -75,12 +78,15 @@ cdef class Launcher:
     def _aim(self, function, max_threads):
         self.function, self.max_threads = pointer(function), max_threads
 
-    cdef inline bint read_geometry(self, grid, block, shared, cluster, Dims* dims) except -1:
+    cdef inline bint read_geometry(
+        self, grid, block, PyObject* shared, cluster, Dims* dims
+    ) except -1:
         cdef int axis, overflow = 0
-        cdef int64_t nbytes
-        if type(shared) is not int:
-            return False
-        nbytes = PyLong_AsLongLongAndOverflow(shared, &overflow)
+        cdef int64_t nbytes = 0
+        if shared != NULL:
+            if type(<object>shared) is not int:
+                return False
+            nbytes = PyLong_AsLongLongAndOverflow(<object>shared, &overflow)
         if not (
             0 <= nbytes <= self._allowed_shared_nbytes
             and read_dims(grid, self.max_grid, dims.grid)
@@ -101,48 +107,59 @@ cdef class Launcher:
                 return False
         return True
 
-    def __call__(self, *args, grid=None, block=None, shared=0, cluster=None, stream=None):
-        cdef char packed[MAX_PACKED]
-        cdef Dims dims
-        cdef DLTensor tensor
-        cdef Reader reader, leader = None
-        cdef Driver driver = self.driver
-        cdef const Slot* slot
-        cdef Py_ssize_t index
-        cdef void* queue
-        cdef int64_t previous
-        cdef int status
 
+cdef tuple LAUNCH_OPTIONS = tuple(map(sys.intern, ("grid", "block", "shared", "cluster", "stream")))
+
+
+cdef object call_kernel(object called, PyObject** args, size_t flagged_count, PyObject* names):
+    cdef Launcher self = <Launcher>called
+    cdef Py_ssize_t index, count = PyVectorcall_NARGS(flagged_count)
+    cdef PyObject* options[5]
+    cdef char packed[USUAL_PACKED]
+    cdef Dims dims
+    cdef DLTensor tensor
+    cdef Reader reader, leader = None
+    cdef Driver driver = self.driver
+    cdef const Slot* slot
+    cdef void* stream
+    cdef int64_t previous
+    cdef int status
+
+    memset(options, 0, sizeof(options))
+    if (
+        driver is None
+        or count != self.count
+        or self.nbytes > USUAL_PACKED
+        or not sort_named(args + count, names, LAUNCH_OPTIONS, options)
+        or not self.read_geometry(
+            given(options[0]), given(options[1]), options[2], given(options[3]), &dims
+        )
+    ):
+        return PyObject_Vectorcall(self._launch_checked, args, count, names)
+    memset(packed, 0, self.nbytes)
+    for index in range(count):
+        slot, value = &self.slots[index], <object>args[index]
+        if slot.number.conversion != POINTER:
+            if not pack_number(&slot.number, value, packed + slot.offset):
+                data = <bytes?>self._value_bytes(index, value)
+                memcpy(packed + slot.offset, PyBytes_AS_STRING(data), slot.number.nbytes)
+            continue
+        reader = reader_of(value)
+        holder = read_array(reader, value, &tensor)
         if (
-            driver is None
-            or len(args) != self.count
-            or not self.read_geometry(grid, block, shared, cluster, &dims)
+            holder is None
+            or tensor.device_type != driver.device_type
+            or tensor.device_id != driver.device_id
+            or not satisfies(slot, &tensor)
         ):
-            return self._launch_checked(args, grid, block, shared, cluster, stream)
-        memset(packed, 0, self.nbytes)
-        for index in range(self.count):
-            slot, value = &self.slots[index], args[index]
-            if slot.number.conversion != POINTER:
-                if not pack_number(&slot.number, value, packed + slot.offset):
-                    data = <bytes?>self._value_bytes(index, value)
-                    memcpy(packed + slot.offset, PyBytes_AS_STRING(data), slot.number.nbytes)
-                continue
-            reader = reader_of(value)
-            holder = read_array(reader, value, &tensor)
-            if (
-                holder is None
-                or tensor.device_type != driver.device_type
-                or tensor.device_id != driver.device_id
-                or not satisfies(slot, &tensor)
-            ):
-                return self._launch_checked(args, grid, block, shared, cluster, stream)
-            memcpy(packed + slot.offset, &tensor.data, 8)
-            if leader is None and not reader.own:
-                leader = reader
-        queue = driver.stream_for(leader, stream)
-        with nogil:  # a launch blocks while the device's queue is full
-            previous = enter(&driver.calls)
-            status = launch(&driver.calls, self.function, &dims, packed, self.nbytes, queue)
-            leave(&driver.calls, previous)
-        if status:
-            driver.fail(status)
+            return PyObject_Vectorcall(self._launch_checked, args, count, names)
+        memcpy(packed + slot.offset, &tensor.data, 8)
+        if leader is None and not reader.own:
+            leader = reader
+    stream = driver.stream_for(leader, given(options[4]))
+    with nogil:  # a launch blocks while the device's queue is full
+        previous = enter(&driver.calls)
+        status = launch(&driver.calls, self.function, &dims, packed, self.nbytes, stream)
+        leave(&driver.calls, previous)
+    if status:
+        driver.fail(status)

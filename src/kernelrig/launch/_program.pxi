@@ -10,7 +10,8 @@ cpdef enum PatchKind:
     TENSOR_MAP
 
 cdef enum:
-    MAX_SLOTS = 256
+    MAX_SLOTS = 64
+    OUT_OF_MEMORY = 2  # a driver's status
     TENSOR_MAP_NBYTES = 128
     TENSOR_MAP_ALIGNMENT = 64
 
@@ -44,30 +45,44 @@ cdef inline uint64_t value_of(Source source, const uint64_t* slots) noexcept nog
     return source.addend + (slots[source.slot] if source.slot >= 0 else 0)
 
 
-cdef int run_step(
-    const Calls* calls, const Step* step, const uint64_t* slots, void* stream
+cdef inline int launch_patched(
+    const Calls* calls, const Step* step, const uint64_t* slots, char* packed, void* stream
 ) noexcept nogil:
-    cdef char packed[MAX_PACKED]
     cdef char room[TENSOR_MAP_NBYTES + TENSOR_MAP_ALIGNMENT]
     cdef char* tensor_map = room + (-<uintptr_t>room & (TENSOR_MAP_ALIGNMENT - 1))
     cdef const Patch* patch
     cdef uint64_t value
     cdef Py_ssize_t index
     cdef int status
+    memcpy(packed, step.packed, step.nbytes)
+    for index in range(step.patch_count):
+        patch = &step.patches[index]
+        value = value_of(patch.source, slots)
+        if patch.kind == VALUE:
+            memcpy(packed + patch.offset, &value, patch.nbytes)
+            continue
+        memcpy(tensor_map, packed + patch.offset, TENSOR_MAP_NBYTES)
+        status = calls.replace_address(tensor_map, value)
+        if status:
+            return status
+        memcpy(packed + patch.offset, tensor_map, TENSOR_MAP_NBYTES)
+    return launch(calls, step.function[0], &step.dims, packed, step.nbytes, stream)
+
+
+cdef int run_step(
+    const Calls* calls, const Step* step, const uint64_t* slots, void* stream
+) noexcept nogil:
+    cdef char usual[USUAL_PACKED]
+    cdef char* packed
+    cdef uint64_t value
+    cdef int status
     if step.action == LAUNCH:
-        memcpy(packed, step.packed, step.nbytes)
-        for index in range(step.patch_count):
-            patch = &step.patches[index]
-            value = value_of(patch.source, slots)
-            if patch.kind == VALUE:
-                memcpy(packed + patch.offset, &value, patch.nbytes)
-                continue
-            memcpy(tensor_map, packed + patch.offset, TENSOR_MAP_NBYTES)
-            status = calls.replace_address(tensor_map, value)
-            if status:
-                return status
-            memcpy(packed + patch.offset, tensor_map, TENSOR_MAP_NBYTES)
-        return launch(calls, step.function[0], &step.dims, packed, step.nbytes, stream)
+        if step.nbytes <= USUAL_PACKED:
+            return launch_patched(calls, step, slots, usual, stream)
+        packed = <char*>malloc(step.nbytes)
+        status = launch_patched(calls, step, slots, packed, stream) if packed else OUT_OF_MEMORY
+        free(packed)
+        return status
     value = value_of(step.target, slots)
     if step.action == COPY:
         return calls.copy(value, value_of(step.source, slots), step.nbytes, stream)
@@ -151,7 +166,7 @@ cdef class Steps:
         self.execute(slots, pointer(stream))
 
 
-cdef class Bound:
+cdef class Bound(Callable):
     """Steps with nothing left open, on the stream that is current for the type of `array`."""
 
     cdef Steps steps
@@ -162,5 +177,12 @@ cdef class Bound:
         self.steps, self.stream, self.held = steps, stream, held
         self.leader = None if array is None else reader_of(array)
 
-    def __call__(self):
-        self.steps.execute(NULL, self.steps.driver.stream_for(self.leader, self.stream))
+    def __cinit__(self):
+        self.enter_at(call_bound)
+
+
+cdef object call_bound(object called, PyObject** args, size_t flagged_count, PyObject* names):
+    cdef Bound self = <Bound>called
+    if PyVectorcall_NARGS(flagged_count) or (names != NULL and PyTuple_GET_SIZE(<object>names)):
+        raise TypeError("a bound kernel takes no arguments")
+    self.steps.execute(NULL, self.steps.driver.stream_for(self.leader, self.stream))

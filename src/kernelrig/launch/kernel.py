@@ -10,7 +10,7 @@ from kernelrig.abi.arguments import KernelArguments
 from kernelrig.abi.dtypes import dtype_of
 from kernelrig.abi.signature import Parameter, Signature
 from kernelrig.backends.protocol import Function, Geometry
-from kernelrig.errors import ArgumentError, LimitError
+from kernelrig.errors import ArgumentError, LimitError, unknown
 from kernelrig.launch import _fast, checks, native
 from kernelrig.launch.geometry import check_limits, geometry_of
 from kernelrig.launch.program import Launch, Patch, Program, Ref
@@ -76,10 +76,19 @@ class Kernel(_fast.Launcher):
         return _fast.Bound(program.steps, leader, handle, arrays)
 
     def _launch_checked(
-        self, args: Sequence[Any], grid: Any, block: Any, shared: Any, cluster: Any, stream: Any
+        self,
+        *args: Any,
+        grid: Any = None,
+        block: Any = None,
+        shared: Any = 0,
+        cluster: Any = None,
+        stream: Any = None,
+        **others: Any,
     ) -> None:
         """Where the compiled path sends each call that it does not recognise as right."""
         try:
+            for name in others:
+                raise unknown("option", name, ("grid", "block", "shared", "cluster", "stream"))
             geometry = geometry_of(grid, block, shared, cluster)
         except ArgumentError as error:
             raise ArgumentError(f"{self.signature.name}: {error}") from None
@@ -96,6 +105,8 @@ class Kernel(_fast.Launcher):
 
     def _value_bytes(self, index: int, value: object) -> bytes:
         with checks.blamed(self.signature, self._passed[index]):
+            if frameworks.location(value) not in (None, "host"):
+                raise ArgumentError("got an array")
             return checks.value_bytes(self._passed[index], value)
 
     def _checked(self, args: Sequence[Any], geometry: Geometry) -> tuple[Launch, list[DeviceArray]]:

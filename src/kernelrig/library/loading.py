@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernelrig import embedded
 from kernelrig.errors import ArgumentError, FormatError, NoVariantError, unknown
@@ -37,8 +38,9 @@ class Library:
             raise unknown("op", name, self._ops)
         return self._ops[name]
 
-    def __getattr__(self, name: str) -> CallableOp:
-        raise AttributeError(unknown("op", name, vars(self).get("_ops", ())))
+    if TYPE_CHECKING:  # a real one would slow down every lookup
+
+        def __getattr__(self, name: str) -> CallableOp: ...
 
     def register_torch(self, namespace: str) -> None:
         """Define `torch.ops.<namespace>.<op>`, for use under `torch.compile`. No gradients."""

@@ -101,12 +101,13 @@ class CallableOp(_fast.Dispatcher):
 
     def _call_checked(
         self,
-        args: Sequence[Any],
-        named: Mapping[str, Any],
-        out: Any,
-        workspace: Any,
-        stream: Any,
         key: bytes | None,
+        /,
+        *args: Any,
+        out: Any = None,
+        workspace: Any = None,
+        stream: Any = None,
+        **named: Any,
     ) -> Any:
         """Where the compiled path sends each call that it has no route for."""
         call = self._read(args, named, out)
