@@ -30,6 +30,7 @@ class Stopwatch:
         self._instruments = instruments_of(device)
         self._flags = device._backend.allocate_host(8).view(np.uint32)
         self._events: list[Event] = []
+        self._overheads_us: dict[tuple[bool, bool], float] = {}
         self._last_busy = -_IDLE_S
         self.stream = self._streams.create_stream()
 
@@ -54,9 +55,8 @@ class Stopwatch:
         self._last_busy = time.monotonic()
         return None if self._flags[1] else [stop.us_since(start) for start, stop in pairs]
 
-    def laps(self, laps: Sequence[Lap]) -> list[float]:
-        """Microseconds for each lap, less what the events themselves take."""
-        overhead_us = self._overhead_us
+    def laps(self, laps: Sequence[Lap], overhead_us: float) -> list[float]:
+        """Microseconds for each lap, less the overhead."""
         return [max(elapsed - overhead_us, 0.0) for elapsed in self._raw(laps)]
 
     def _raw(self, laps: Sequence[Lap]) -> list[float]:
@@ -73,18 +73,26 @@ class Stopwatch:
         graph = self._streams.capture(self.stream, work)
         return None if graph is None else (functools.partial(graph.launch, self.stream), graph)
 
-    @functools.cached_property
-    def _overhead_us(self) -> float:
-        """What a graph between two events takes beyond its kernels: the line through two sizes."""
+    def overhead_us(self, *, lone: bool, evicted: bool) -> float:
+        """What a graph between two events takes beyond its kernels.
+
+        It is where a line through the times of few and of many empty kernels meets zero. It differs
+        for a graph of one, and after an eviction, which takes the graph itself out of the cache.
+        """
+        if (lone, evicted) not in self._overheads_us:
+            few, many = (1, 9) if lone else (8, 40)
+            short, long = (self._time_empty(count, evicted) for count in (few, many))
+            overhead_us = short - few * (long - short) / (many - few)
+            self._overheads_us[lone, evicted] = max(overhead_us, 0.0)
+        return self._overheads_us[lone, evicted]
+
+    def _time_empty(self, count: int, evicted: bool) -> float:
         nothing = self._instruments.module["nothing"].bind(grid=1, block=1)
-        nothing()
-        medians = []
-        for count in (8, 40):
-            captured = self.replayer(lambda: [nothing() for _ in range(count)])  # noqa: B023
-            assert captured is not None
-            captured[0]()
-            medians.append(statistics.median(self._raw([(None, captured[0])] * 7)))
-        return max(medians[0] - (medians[1] - medians[0]) / 4, 0.0)
+        captured = self.replayer(lambda: [nothing() for _ in range(count)])
+        assert captured is not None
+        captured[0]()
+        lap = (self._instruments.evict if evicted else None, captured[0])
+        return statistics.median(self._raw([lap] * 9))
 
     def warm_clocks(self) -> None:
         """After a pause, keep the card busy until the same work takes the same time again."""

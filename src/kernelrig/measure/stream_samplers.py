@@ -62,6 +62,7 @@ class Replays:
         clock = "graph" if captured else "events (not capturable; queued ahead)"
         self.method = samplers.describe(clock, subject, min(runs, count), self._evicts)
         self.rotated_nbytes = 0 if subject.hot else min(runs, count) * copies.nbytes
+        self._overhead_us = self._stopwatch.overhead_us(lone=runs == 1, evicted=self._evicts)
         self._needs_lead_in = count > 1 and rotates
 
     def _before(self) -> None:
@@ -76,37 +77,7 @@ class Replays:
             self._replay()
         self._copies.last_user = self._results
         laps: list[Lap] = [(self._before, self._replay)] * self._per_batch
-        return [elapsed / self._runs for elapsed in self._stopwatch.laps(laps)]
-
-
-class Differences:
-    """For data that cannot rotate: a graph of evictions and runs, less one of evictions alone."""
-
-    method = "graph, cache evicted before each run and subtracted"
-    rotated_nbytes = 0
-    warnings: tuple[str, ...] = ()
-
-    def __init__(self, device: Device, subject: Subject, rough_us: float) -> None:
-        self._stopwatch, evict = stopwatch_of(device), instruments_of(device).evict
-        self._runs = runs = max(1, min(6, int(_LONGEST_ROUND_US / max(rough_us, 1))))
-        self._laps: list[Lap] = []
-        for work in (lambda: subject.run(0), lambda: None):
-            captured = self._stopwatch.replayer(functools.partial(_between, evict, work, runs))
-            if captured is None:
-                raise ArgumentError("the function could be captured in a graph once, but not twice")
-            captured[0]()
-            self._laps.append((None, captured[0]))
-
-    def take(self) -> list[float]:
-        both, evictions = self._stopwatch.laps(self._laps)
-        return [max(both - evictions, 0.0) / self._runs]
-
-
-def _between(evict: Work, work: Work, runs: int) -> None:
-    evict()
-    for _ in range(runs):
-        work()
-        evict()
+        return [elapsed / self._runs for elapsed in self._stopwatch.laps(laps, self._overhead_us)]
 
 
 def _traced(device: Device, subject: Subject) -> Sampler:
@@ -174,9 +145,8 @@ def on_stream(device: Device, subject: Subject, cutoff_us: float) -> Sampler | f
         ):
             raise ArgumentError(_OTHER_STREAM)
         return None
-    (rough_us,) = stopwatch.laps([(None if subject.hot else evict, captured[0])])
+    overhead_us = stopwatch.overhead_us(lone=True, evicted=not subject.hot)
+    (rough_us,) = stopwatch.laps([(None if subject.hot else evict, captured[0])], overhead_us)
     if rough_us > cutoff_us + _FIRST_LAUNCH_US:
         return rough_us
-    if subject.copies is None and not subject.hot:
-        return Differences(device, subject, rough_us)
     return Replays(device, subject, max(rough_us - _FIRST_LAUNCH_US / 2, rough_us / 4), True)
