@@ -11,6 +11,10 @@ def _suits_height(m: int, ROWS: int) -> bool:
     return ROWS // 2 < m <= 2 * ROWS
 
 
+def _has_dense_rows(array: PlanArray) -> Expr | bool:
+    return (array.strides[-1] == 1) | (array.shape[-1] == 1) | (array.size == 0)
+
+
 def add_plans(op: kr.Op) -> None:
     # 6 x 16 sums fill the registers of AVX2 and NEON, 12 x 32 those of AVX-512.
     @op.plan(
@@ -42,7 +46,7 @@ def add_plans(op: kr.Op) -> None:
         m: Expr, n: Expr, k: Expr, alpha: Expr, beta: Expr,
         ROWS: int, COLUMNS: int, batch: Expr | int = 1,
     ) -> None:  # fmt: skip
-        p.require(m <= _FEW_ROWS, b.strides[-1] == 1)
+        p.require(m <= _FEW_ROWS, _has_dense_rows(b))
         grid = kr.cdiv(n, COLUMNS), kr.cdiv(m, ROWS), batch
         p.launch("add_rows", *matrices(a, b, c, d), m, n, k, alpha, beta, grid=grid, block=1)
 
@@ -52,8 +56,6 @@ def add_plans(op: kr.Op) -> None:
         m: Expr, n: Expr, k: Expr, alpha: Expr, beta: Expr,
         ROWS: int, COLUMNS: int, batch: Expr | int = 1,
     ) -> None:  # fmt: skip
-        p.require(
-            m <= _FEW_ROWS, a.strides[-1] == 1, (b.strides[-2] == 1) | (b.size == 0) | (k == 1)
-        )
+        p.require(m <= _FEW_ROWS, _has_dense_rows(a), _has_dense_rows(b.mT))
         grid = kr.cdiv(n, COLUMNS), kr.cdiv(m, ROWS), batch
         p.launch("dot_columns", *matrices(a, b, c, d), m, n, k, alpha, beta, grid=grid, block=1)
