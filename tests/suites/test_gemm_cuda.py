@@ -13,9 +13,9 @@ torch = pytest.importorskip("torch")
 PADDING = 77
 SKINNY = [
     ("skinny_cluster", "bfloat16", {"SPLIT": 1}),
-    ("skinny_cluster", "float16", {"SPLIT": 3, "COLUMNS": 64, "WARPS": 5}),
+    ("skinny_cluster", "float16", {"SPLIT": 3, "WARPS": 5}),
     ("skinny_cluster", "bfloat16", {"SPLIT": 8, "WARPS": 8}),
-    ("skinny_cluster", "bfloat16", {"SPLIT": 5, "ROWS": 32}),
+    ("skinny_cluster", "bfloat16", {"SPLIT": 5, "ROWS": 32, "COLUMNS": 64}),
     ("skinny_workspace", "float16", {"SPLIT": 4}),
     ("skinny_workspace", "bfloat16", {"SPLIT": 64, "ROWS": 32}),
 ]
@@ -30,7 +30,12 @@ HOPPER = [
     ("plan", "arch", "dtype", "config"),
     [
         ("skinny_workspace", "sm_80", "float16", {"ROWS": 32, "SPLIT": 16}),
-        ("skinny_cluster", "sm_90", "bfloat16", {"ROWS": 8, "COLUMNS": 32, "WARPS": 4, "SPLIT": 1}),
+        (
+            "skinny_cluster",
+            "sm_90",
+            "bfloat16",
+            {"ROWS": 16, "COLUMNS": 32, "WARPS": 4, "SPLIT": 1},
+        ),
         ("skinny_cluster", "sm_120", "float16", {"ROWS": 32, "COLUMNS": 64, "SPLIT": 5}),
         ("hopper", "sm_90", "bfloat16", {"BLOCK_M": 128, "BLOCK_N": 160, "CLUSTER": 2}),
     ],

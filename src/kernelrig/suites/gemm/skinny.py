@@ -2,7 +2,7 @@
 
 import kernelrig as kr
 from kernelrig import Expr, PlanArray, Planner
-from kernelrig.suites.gemm.half import MAX_SIZE, is_half, matrices
+from kernelrig.suites.gemm.half import MAX_SIZE, batched, is_half, matrices
 
 _MAX_GRID_YZ = 65535
 _FINISH_THREADS = 128
@@ -14,12 +14,12 @@ def _shared_memory_fits(ROWS: int, COLUMNS: int, WARPS: int) -> bool:
 
 def _suits_height(m: int, ROWS: int) -> bool:
     """Each tile along m reads b again, which is cheap only while the cache has it."""
-    return m <= 16 if ROWS == 8 else ROWS // 2 < m <= 4 * ROWS
+    return m <= 32 if ROWS == 16 else 16 < m <= 128
 
 
 def _worth_trying(ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int) -> bool:
     """What matters is the number of warps on a tile. Only the main case needs it in fine steps."""
-    if (ROWS, COLUMNS) == (8, 32):
+    if (ROWS, COLUMNS) == (16, 32):
         return WARPS * SPLIT <= 64
     return WARPS == 4 or (WARPS == 8 and SPLIT <= 2)
 
@@ -31,16 +31,27 @@ def _require_vectors(p: Planner, array: PlanArray) -> None:
         p.require((size == 1) | (stride % 8 == 0))
 
 
-def _checked_grid(
-    p: Planner, a: PlanArray, b: PlanArray, batch: Expr | int,
-    rows: int, columns: int, split: int, b_k_major: int,
-) -> tuple[Expr | int, ...]:  # fmt: skip
-    """The grid of either plan, with the guards that both need."""
-    (m, k), n = a.shape[-2:], b.shape[-1]
+def _launch_tiles(
+    p: Planner, name: str, a: PlanArray, b: PlanArray, *args: object, **config: int
+) -> None:
+    """Launch a kernel of skinny.cu whose parameters are `a`, `b`, `args`, m, n and k.
+
+    Up to eight rows get a leaner build of it. A plan cannot branch, so both builds are launched
+    and one has an empty grid. Thus a winner for a few rows still serves a few more at full speed.
+    """
+    (batch, m, k), n = batched(a).shape, b.shape[-1]
+    split, tiles_n = config["SPLIT"], kr.cdiv(n, config["COLUMNS"])
     _require_vectors(p, a)
-    _require_vectors(p, b.mT if b_k_major else b)
-    p.require(kr.maximum(m, kr.cdiv(n, columns), batch) <= _MAX_GRID_YZ, k <= MAX_SIZE)
-    return split * kr.cdiv(m, rows), kr.cdiv(n, columns), batch
+    _require_vectors(p, b.mT if config["B_K_MAJOR"] else b)
+    p.require(kr.maximum(m, tiles_n, batch) <= _MAX_GRID_YZ, k <= MAX_SIZE)
+    for rows, is_used in (8, m <= 8), (config["ROWS"], m > 8):
+        p.launch(
+            p.kernel(name, defines={**config, "ROWS": rows, "T": a.dtype.name}),
+            *(matrices(p, a), matrices(p, b), *args, m, n, k),
+            grid=(is_used * split * kr.cdiv(m, rows), tiles_n, batch),
+            block=32 * config["WARPS"],
+            cluster=split if config["IN_CLUSTER"] and split > 1 else None,
+        )
 
 
 def add_plans(op: kr.Op) -> None:
@@ -52,26 +63,20 @@ def add_plans(op: kr.Op) -> None:
         source="skinny.cu",
         backends=["cuda"],
         archs=["sm_90+"],
-        IN_CLUSTER=[1],
-        ROWS=[8, 16, 32],
+        ROWS=[16, 32],
         COLUMNS=[32, 64],
         WARPS=[4, 5, 8, 16],
         SPLIT=[4, 1, 2, 3, 5, 8],
         B_K_MAJOR=[0, 1],
     )
     def skinny_cluster(
-        p: Planner, a: PlanArray, b: PlanArray, c: PlanArray, d: PlanArray,
-        m: Expr, n: Expr, k: Expr, alpha: Expr, beta: Expr,
-        ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int, B_K_MAJOR: int, batch: Expr | int = 1,
+        p: Planner, a: PlanArray, b: PlanArray, c: PlanArray, d: PlanArray, alpha: Expr, beta: Expr,
+        ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int, B_K_MAJOR: int,
     ) -> None:  # fmt: skip
-        p.launch(
-            "skinny_gemm",
-            *(matrices(p, array) for array in (a, b, c, d)),
-            *(alpha, beta, m, n, k),
-            grid=_checked_grid(p, a, b, batch, ROWS, COLUMNS, SPLIT, B_K_MAJOR),
-            block=32 * WARPS,
-            cluster=SPLIT if SPLIT > 1 else None,
-        )
+        _launch_tiles(
+            p, "skinny_gemm", a, b, matrices(p, c), matrices(p, d), alpha, beta,
+            IN_CLUSTER=1, ROWS=ROWS, COLUMNS=COLUMNS, WARPS=WARPS, SPLIT=SPLIT, B_K_MAJOR=B_K_MAJOR,
+        )  # fmt: skip
 
     @op.plan(
         is_half,
@@ -79,27 +84,21 @@ def add_plans(op: kr.Op) -> None:
         source="skinny.cu",
         backends=["cuda"],
         archs=["sm_80+"],
-        IN_CLUSTER=[0],
-        ROWS=[8, 32],
-        COLUMNS=[64],
-        WARPS=[4],
+        ROWS=[16, 32],
         SPLIT=[4, 1, 16, 64],
         B_K_MAJOR=[0, 1],
     )
     def skinny_workspace(
         p: Planner, a: PlanArray, b: PlanArray, c: PlanArray, d: PlanArray,
-        m: Expr, n: Expr, k: Expr, alpha: Expr, beta: Expr,
-        ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int, B_K_MAJOR: int, batch: Expr | int = 1,
+        m: Expr, n: Expr, alpha: Expr, beta: Expr,
+        T: str, ROWS: int, SPLIT: int, B_K_MAJOR: int, batch: Expr | int = 1,
     ) -> None:  # fmt: skip
+        config = {"ROWS": ROWS, "SPLIT": SPLIT, "B_K_MAJOR": B_K_MAJOR}
+        config |= {"IN_CLUSTER": 0, "COLUMNS": 64, "WARPS": 4}
         partials = p.scratch("float32", batch, m, SPLIT, n, name="partials")
+        _launch_tiles(p, "skinny_partials", a, b, partials, **config)
         p.launch(
-            "skinny_partials",
-            *(matrices(p, a), matrices(p, b), partials, m, n, k),
-            grid=_checked_grid(p, a, b, batch, ROWS, COLUMNS, SPLIT, B_K_MAJOR),
-            block=32 * WARPS,
-        )
-        p.launch(
-            "skinny_finish",
+            p.kernel("skinny_finish", defines={**config, "T": T}),
             *(partials, matrices(p, c), matrices(p, d), alpha, beta, m, n),
             grid=(kr.cdiv(n, _FINISH_THREADS), m, batch),
             block=_FINISH_THREADS,
