@@ -142,11 +142,11 @@ def contenders(folder):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         named = contenders(Path(folder))
-    times = {name: [] for name in named}
+    times, calls = {name: [] for name in named}, [None] * BATCH
     for _ in range(ROUNDS):
         for name, batch in named.items():
             start = time.perf_counter()
-            batch(range(BATCH))
+            batch(calls)
             times[name].append((time.perf_counter() - start) / BATCH * 1e6)
             torch.cuda.synchronize()
     medians = {name: statistics.median(each) for name, each in times.items()}

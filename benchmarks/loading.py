@@ -8,6 +8,7 @@ make the benchmark longer.
 
 import argparse
 import concurrent.futures
+import importlib.util
 import statistics
 import subprocess
 import sys
@@ -50,6 +51,16 @@ print(1e3 * (time.perf_counter() - start))
 """
 
 
+LOAD_BESIDE_TORCH = """
+import sys, time, torch, kernelrig as kr
+x = torch.zeros(5000, device="cuda")
+start = time.perf_counter()
+kr.load(sys.argv[1]).scale(x)
+torch.cuda.synchronize()
+print(1e3 * (time.perf_counter() - start))
+"""
+
+
 def write_bundle(path, info):
     args = {"x": kr.In("float32", "n"), "y": kr.Out("float32", "n")}
     op = kr.Op("scale", kr.Source(text=SOURCE), args=args)
@@ -73,8 +84,8 @@ def write_bundle(path, info):
     path.write_bytes(bundle.encode(bundle.Bundle((entry,), binaries)))
 
 
-def median_ms(*command):
-    runs = (subprocess.check_output([sys.executable, "-c", *command]) for _ in range(5))
+def median_ms(*command, count=5):
+    runs = (subprocess.check_output([sys.executable, "-c", *command]) for _ in range(count))
     return statistics.median(map(float, runs))
 
 
@@ -93,6 +104,9 @@ def main():
         size = f"{path.stat().st_size / 2**20:.1f} MiB"
         loading = median_ms(LOAD, str(path))
         print(f"| `kr.load` of {VARIANTS} variants ({size}) and a first call | {loading:.1f} ms |")
+        if device.info.kind == "gpu" and importlib.util.find_spec("torch"):
+            beside = median_ms(LOAD_BESIDE_TORCH, str(path), count=1)
+            print(f"| The same, where only torch has used the device | {beside:.1f} ms |")
         lib = kr.load(path, eager=True)
     whole, marks = device.zeros(SHAPES), []
     for call in range(calls):

@@ -10,12 +10,13 @@ import kernelrig as kr
 
 SOURCE = source("""
 KERNEL careful(GLOBAL const float* x, GLOBAL float* y, float factor, int n, int delay) {
-    for (volatile int i = 0; i < delay; ++i) {}
-    if (ID < n) y[ID] = factor * x[ID];
+    unsigned odd = 2 * ID + 1;
+    for (int i = 0; i < delay; ++i) odd = odd * odd + 2;
+    if (ID < n && odd != (unsigned)n << 31) y[ID] = factor * x[ID];
 }
 KERNEL careless(GLOBAL const float* x, GLOBAL float* y, float factor) { y[ID] = factor * x[ID]; }
 """)
-SLOW = 2000  # turns of a loop: enough to decide which plan wins
+SLOW = 10_000  # turns of a loop: enough to decide which plan wins
 
 
 def _op(name, *shape):

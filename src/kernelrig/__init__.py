@@ -1,13 +1,12 @@
 """Launch, validate, time, tune and ship hand-written CUDA, HIP and OpenCL kernels.
 
-What a shipped library needs is imported at once. The rest, compilers included, on first use.
+Devices and arrays are imported at once, and all else on first use.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from kernelrig import _version, embedded, workspace
-from kernelrig.abi.arguments import KernelArguments
+from kernelrig import _version
 from kernelrig.errors import (
     ArgumentError,
     CompileError,
@@ -19,18 +18,19 @@ from kernelrig.errors import (
     NoVariantError,
     OpError,
 )
-from kernelrig.launch.kernel import Kernel
-from kernelrig.launch.module import Module
-from kernelrig.library.loading import Library, load
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.device import Device, device, devices
 from kernelrig.memory.pool import BufferPool
-from kernelrig.plan.symbolic import Expr, cdiv, maximum, minimum, symbols
 
 if TYPE_CHECKING:
+    from kernelrig import embedded, report, ship, suites, testing, tune, workspace
+    from kernelrig.abi.arguments import KernelArguments
     from kernelrig.compilers.modules import compile
     from kernelrig.compilers.source import Source
+    from kernelrig.launch.kernel import Kernel
+    from kernelrig.launch.module import Module
     from kernelrig.library.inspection import inspect
+    from kernelrig.library.loading import Library, load
     from kernelrig.measure.bench import bench, do_bench
     from kernelrig.measure.timing import Timing
     from kernelrig.memory.rotation import plan_rotation
@@ -39,49 +39,53 @@ if TYPE_CHECKING:
     from kernelrig.ops.op import Op, Problem
     from kernelrig.ops.planner import Planner
     from kernelrig.ops.views import PlanArray
+    from kernelrig.plan.call import CallableOp
+    from kernelrig.plan.symbolic import Expr, cdiv, maximum, minimum, symbols
 
 __version__ = _version.VERSION
 
-_LAZY = {
-    "compile": "compilers.modules",
-    "Source": "compilers.source",
-    "inspect": "library.inspection",
-    "bench": "measure.bench",
-    "do_bench": "measure.bench",
-    "Timing": "measure.timing",
-    "plan_rotation": "memory.rotation",
-    "In": "ops.arguments",
-    "InOut": "ops.arguments",
-    "Out": "ops.arguments",
-    "Scalar": "ops.arguments",
-    "load_op": "ops.loading",
-    "Op": "ops.op",
-    "Problem": "ops.op",
-    "Planner": "ops.planner",
-    "PlanArray": "ops.views",
+_HOMES = {
+    "abi.arguments": ("KernelArguments",),
+    "compilers.modules": ("compile",),
+    "compilers.source": ("Source",),
+    "launch.kernel": ("Kernel",),
+    "launch.module": ("Module",),
+    "library.inspection": ("inspect",),
+    "library.loading": ("Library", "load"),
+    "measure.bench": ("bench", "do_bench"),
+    "measure.timing": ("Timing",),
+    "memory.rotation": ("plan_rotation",),
+    "ops.arguments": ("In", "InOut", "Out", "Scalar"),
+    "ops.loading": ("load_op",),
+    "ops.op": ("Op", "Problem"),
+    "ops.planner": ("Planner",),
+    "ops.views": ("PlanArray",),
+    "plan.call": ("CallableOp",),
+    "plan.symbolic": ("Expr", "cdiv", "maximum", "minimum", "symbols"),
 }
-_LAZY_PACKAGES = ("report", "ship", "suites", "testing", "tune")
+_MODULES = ("embedded", "report", "ship", "suites", "testing", "tune", "workspace")
 
 __all__ = [
-    "ArgumentError", "BufferPool", "CompileError", "Device", "DeviceArray", "DeviceError",
-    "DeviceMemoryError", "Error", "Expr", "FormatError", "In", "InOut", "Kernel", "KernelArguments",
-    "Library", "LimitError", "Module", "NoVariantError", "Op", "OpError", "Out", "PlanArray",
-    "Planner", "Problem", "Scalar", "Source", "Timing", "bench", "cdiv", "compile", "device",
-    "devices", "do_bench", "embedded", "inspect", "load", "load_op", "maximum", "minimum",
-    "plan_rotation", "symbols", "workspace",
+    "ArgumentError", "BufferPool", "CallableOp", "CompileError", "Device", "DeviceArray",
+    "DeviceError", "DeviceMemoryError", "Error", "Expr", "FormatError", "In", "InOut", "Kernel",
+    "KernelArguments", "Library", "LimitError", "Module", "NoVariantError", "Op", "OpError", "Out",
+    "PlanArray", "Planner", "Problem", "Scalar", "Source", "Timing", "bench", "cdiv", "compile",
+    "device", "devices", "do_bench", "embedded", "inspect", "load", "load_op", "maximum", "minimum",
+    "plan_rotation", "report", "ship", "suites", "symbols", "testing", "tune", "workspace",
 ]  # fmt: skip
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_LAZY_PACKAGES]
+    return __all__
 
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in _LAZY_PACKAGES:
+        if name in _MODULES:
             return importlib.import_module(f"{__name__}.{name}")
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
-        return globals()[name]
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

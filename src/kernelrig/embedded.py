@@ -1,13 +1,12 @@
 """The process-wide registry of blobs that generated modules bring with them."""
 
-import logging
+import sys
 import threading
 
 from kernelrig.errors import ArgumentError
 
 __all__ = ["get", "keys", "register"]
 
-_log = logging.getLogger(__name__)
 _lock = threading.Lock()
 _blobs: dict[str, dict[str, list[bytes]]] = {}
 
@@ -22,7 +21,9 @@ def register(kind: str, data: bytes | bytearray | memoryview, key: str = "") -> 
         raise ArgumentError(f"embedded data must be bytes, got {type(data).__name__}") from None
     with _lock:
         _blobs.setdefault(kind, {}).setdefault(key, []).append(blob)
-    _log.debug("registered %d bytes of kind %r under key %r", len(blob), kind, key)
+    if logging := sys.modules.get("logging"):  # if it is not even loaded, nobody is listening
+        message = "registered %d bytes of kind %r under key %r"
+        logging.getLogger(__name__).debug(message, len(blob), kind, key)
 
 
 def get(kind: str, key: str = "") -> tuple[bytes, ...]:

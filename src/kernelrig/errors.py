@@ -1,6 +1,5 @@
 """Every exception that kernelrig raises on purpose."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -42,6 +41,8 @@ class NoVariantError(Error):
 
 def unknown(what: str, name: object, known: Iterable[str]) -> ArgumentError:
     """The error for a name that does not exist, with the likeliest correction."""
+    import difflib  # only an error should pay for it
+
     names = list(known)
     folded = {candidate.casefold(): candidate for candidate in names}
     close = difflib.get_close_matches(str(name).casefold(), folded, n=1)

@@ -20,7 +20,7 @@ def test_tune_prints_one_json_document(best):
     assert done.status == 0
     assert (first["shape"], second["shape"]) == ({"n": 96}, {"n": 1})
     assert first["best"] == first["candidates"][0]
-    assert first["baseline_us"] > 0 or best.info.kind == "gpu"  # where NumPy is no rival
+    assert best.info.kind == "gpu" or first["baseline_us"] > 0  # where NumPy is no rival
     assert [each["status"] for each in second["candidates"]] == ["ok", "ok", "skipped", "skipped"]
     for each in done.candidates:
         assert each.keys() >= {"plan", "config", "status", "time_us", "detail", "cached"}
@@ -35,7 +35,7 @@ def test_tune_prints_one_json_document(best):
 def test_bench_times_one_configuration_and_prints_plain_text(best):
     config = 'BLOCK=64,UNUSED="that, or; it"'
     done = command("bench", FAULTS, "--shape=n=64", "--config", config, "--device", best.id)
-    title, header, row = done.stdout.splitlines()
+    title, header, row, *_warnings = done.stdout.splitlines()
     assert done.status == 0
     assert title == f"twice on {best.info.name} ({best.id})"
     assert "cold µs" in header

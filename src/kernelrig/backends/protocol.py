@@ -55,8 +55,7 @@ class Allocation:
     movable: bool = False  # a module's variable, whose address changes if the module is rebuilt
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(msgspec.Struct, frozen=True):
     """A range of device memory."""
 
     root: Allocation
@@ -76,16 +75,14 @@ class Span:
         return Span(self.root, self.offset + offset, nbytes)
 
 
-@dataclass(frozen=True, slots=True)
-class Geometry:
+class Geometry(msgspec.Struct, frozen=True):
     grid: Dim3
     block: Dim3
     shared_nbytes: int = 0
     cluster: Dim3 | None = None
 
 
-@dataclass(frozen=True)
-class EntryPoints:
+class EntryPoints(msgspec.Struct, frozen=True):
     """Addresses of the C functions that the compiled launch path calls. 0 means there is none."""
 
     launch: int
@@ -195,8 +192,7 @@ class GuardPages(Protocol):
         """At least `nbytes`, with unmapped addresses on both sides."""
 
 
-@dataclass(frozen=True)
-class TensorMapLayout:
+class TensorMapLayout(msgspec.Struct, frozen=True):
     """A tiled view for the tensor memory accelerator. Axes run from outermost to innermost."""
 
     dtype: DType
@@ -218,8 +214,7 @@ class Sensors(Protocol):
         """What would bend a measurement made now: throttling, other processes."""
 
 
-@dataclass(frozen=True)
-class Activity:
+class Activity(msgspec.Struct, frozen=True):
     start_ns: int
     end_ns: int
 

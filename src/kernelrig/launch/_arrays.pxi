@@ -22,6 +22,7 @@ cdef enum:
     DL_COMPLEX = 5
 
 
+@cython.final
 cdef class Reader:
     """How to read the arrays of one Python type.
 

@@ -6,6 +6,7 @@ which holds every rule in full and every message. The parts are one module so th
 them are inlined.
 """
 
+cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_Clear
 from cpython.long cimport PyLong_AsLongLongAndOverflow

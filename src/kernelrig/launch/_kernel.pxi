@@ -122,6 +122,7 @@ cdef object call_kernel(object called, PyObject** args, size_t flagged_count, Py
     cdef Driver driver = self.driver
     cdef const Slot* slot
     cdef void* stream
+    cdef PyThreadState* thread
     cdef int64_t previous
     cdef int status
 
@@ -157,9 +158,10 @@ cdef object call_kernel(object called, PyObject** args, size_t flagged_count, Py
         if leader is None and not reader.own:
             leader = reader
     stream = driver.stream_for(leader, given(options[4]))
-    with nogil:  # a launch blocks while the device's queue is full
-        previous = enter(&driver.calls)
-        status = launch(&driver.calls, self.function, &dims, packed, self.nbytes, stream)
-        leave(&driver.calls, previous)
+    thread = let_others_run()
+    previous = enter(&driver.calls)
+    status = launch(&driver.calls, self.function, &dims, packed, self.nbytes, stream)
+    leave(&driver.calls, previous)
+    resume(thread)
     if status:
         driver.fail(status)

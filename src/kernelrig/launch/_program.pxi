@@ -69,7 +69,7 @@ cdef inline int launch_patched(
     return launch(calls, step.function[0], &step.dims, packed, step.nbytes, stream)
 
 
-cdef int run_step(
+cdef inline int run_step(
     const Calls* calls, const Step* step, const uint64_t* slots, void* stream
 ) noexcept nogil:
     cdef char usual[USUAL_PACKED]
@@ -77,6 +77,8 @@ cdef int run_step(
     cdef uint64_t value
     cdef int status
     if step.action == LAUNCH:
+        if step.patch_count == 0:
+            return launch(calls, step.function[0], &step.dims, step.packed, step.nbytes, stream)
         if step.nbytes <= USUAL_PACKED:
             return launch_patched(calls, step, slots, usual, stream)
         packed = <char*>malloc(step.nbytes)
@@ -93,6 +95,7 @@ cdef int run_step(
     return calls.fill32(value, step.pattern, step.nbytes >> 2, stream)
 
 
+@cython.final
 cdef class Steps:
     """The compiled form of a `Program`. A source is `(slot, addend)`."""
 
@@ -120,8 +123,9 @@ cdef class Steps:
 
     def add_launch(self, Launcher kernel not None, bytes packed not None, patches, geometry):
         cdef Step* step = self.add(LAUNCH, len(packed))
-        self.held += (kernel, packed)
-        step.function, step.packed = &kernel.function, PyBytes_AS_STRING(packed)
+        known = bytearray(packed)
+        self.held += (kernel, known)
+        step.function, step.packed = &kernel.function, known
         step.dims.grid, step.dims.block = geometry.grid, geometry.block
         step.dims.shared = geometry.shared_nbytes
         if geometry.cluster is not None:
@@ -131,6 +135,9 @@ cdef class Steps:
             reach = TENSOR_MAP_NBYTES if kind == TENSOR_MAP else nbytes
             if not (0 <= offset <= len(packed) - reach and 0 <= nbytes <= 8 and slot < MAX_SLOTS):
                 raise ValueError(f"a patch at {offset} is outside the arguments")
+            if kind == VALUE and slot < 0:
+                known[offset : offset + nbytes] = addend.to_bytes(nbytes, "little")
+                continue
             step.patches[step.patch_count] = Patch(kind, offset, nbytes, Source(slot, addend))
             step.patch_count += 1
 
@@ -148,12 +155,13 @@ cdef class Steps:
         cdef Py_ssize_t index = 0
         cdef int64_t previous
         cdef int status = 0
-        with nogil:
-            previous = enter(calls)
-            while status == 0 and index < self.count:
-                status = run_step(calls, &self.steps[index], slots, stream)
-                index += 1
-            leave(calls, previous)
+        cdef PyThreadState* thread = let_others_run()
+        previous = enter(calls)
+        while status == 0 and index < self.count:
+            status = run_step(calls, &self.steps[index], slots, stream)
+            index += 1
+        leave(calls, previous)
+        resume(thread)
         if status:
             self.driver.fail(status)
         return 0

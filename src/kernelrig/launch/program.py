@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias, cast
+
+import msgspec
 
 from kernelrig.abi.signature import POINTER_NBYTES
 from kernelrig.backends.protocol import Geometry, Queue, Span, Stream
@@ -17,8 +18,7 @@ if TYPE_CHECKING:
 Slots: TypeAlias = Sequence[Span | bytes | None]  # a buffer, a scalar's bytes, or nothing
 
 
-@dataclass(frozen=True, slots=True)
-class Ref:
+class Ref(msgspec.Struct, frozen=True):
     """A range of the buffer in a slot, or of one that is known already. Or the scalar in a slot."""
 
     base: int | Span
@@ -38,8 +38,7 @@ class Ref:
         return -1, self.base.address + self.offset
 
 
-@dataclass(frozen=True, slots=True)
-class Patch:
+class Patch(msgspec.Struct, frozen=True):
     """A place in the packed arguments that each run fills in."""
 
     kind: Literal["pointer", "scalar", "tensor_map"]
@@ -47,22 +46,19 @@ class Patch:
     ref: Ref
 
 
-@dataclass(frozen=True, slots=True)
-class Launch:
+class Launch(msgspec.Struct, frozen=True):
     kernel: Kernel
     packed: bytes
     patches: tuple[Patch, ...]
     geometry: Geometry
 
 
-@dataclass(frozen=True, slots=True)
-class Fill:
+class Fill(msgspec.Struct, frozen=True):
     target: Ref
     pattern: bytes  # of 1, 2 or 4
 
 
-@dataclass(frozen=True, slots=True)
-class Copy:
+class Copy(msgspec.Struct, frozen=True):
     target: Ref
     source: Ref
 

@@ -2,10 +2,10 @@
 
 import ctypes
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from kernelrig.abi.dtypes import DType, dtype_of
@@ -59,8 +59,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-@dataclass(frozen=True)
-class Description:
+class Description(msgspec.Struct, frozen=True):
     address: int
     device: tuple[int, int]
     dtype: DType

@@ -4,9 +4,9 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import msgspec
 import numpy as np
 
 from kernelrig import workspace as layouts
@@ -28,8 +28,7 @@ CACHED_CALLS = 1024  # kinds of call that stay resolved, for each op
 _Arrays: TypeAlias = tuple[tuple[str, ArrayLayout, int], ...]  # name, layout, alignment
 
 
-@dataclass(frozen=True)
-class Resolved:
+class Resolved(msgspec.Struct, frozen=True):
     program: Program
     workspace: layouts.Layout
     unshared_nbytes: int
@@ -37,8 +36,7 @@ class Resolved:
     explanation: str
 
 
-@dataclass(frozen=True)
-class _Call:
+class _Call(msgspec.Struct, frozen=True):
     device: Device
     given: dict[str, Any]  # by name, as the caller passed them
     arrays: dict[str, DeviceArray]

@@ -6,7 +6,6 @@ import math
 import numbers
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
@@ -18,8 +17,7 @@ from kernelrig.memory.strides import Shape, extent, overlaps_itself, same_layout
 from kernelrig.plan.terms import Term, Value, Values, evaluate, show, solve, symbols_in
 
 
-@dataclass(frozen=True)
-class ArrayLayout:
+class ArrayLayout(msgspec.Struct, frozen=True):
     dtype: DType
     shape: Shape
     strides: Shape

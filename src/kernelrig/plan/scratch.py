@@ -1,7 +1,8 @@
 """Laying out a plan's scratch, so that buffers whose lifetimes do not meet share memory."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from kernelrig import workspace
 from kernelrig.abi.dtypes import dtype_of
@@ -10,8 +11,7 @@ from kernelrig.plan.model import Plan, View, parts
 from kernelrig.plan.terms import Values, evaluate
 
 
-@dataclass(frozen=True)
-class Lifetime:
+class Lifetime(msgspec.Struct, frozen=True):
     """A scratch buffer, live from its first step to its last."""
 
     name: str
