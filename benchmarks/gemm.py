@@ -3,7 +3,7 @@
     python benchmarks/gemm.py hipblaslt_bench.log
 
 It tunes the log's plain 16-bit products, ships the winners and times the loaded library. Then it
-calls that library on nearby shapes that it has never seen, beside a library tuned for just those.
+calls that library on nearby shapes that it has never seen, beside a winner tuned for each.
 Sizes are printed as the log has them: column-major, so that n counts the rows of torch's `a`.
 """
 
@@ -63,27 +63,25 @@ def near(problem, rng):
     return GEMM.problem(shape)
 
 
-def shipped(problems, path):
-    """The loaded library for `problems`, and the winner of each."""
-    results = tune(GEMM, problems, device="cuda:0", plan=PLANS, results=path.with_suffix(".db"))
-    for result in results.problems:
+def winners_of(problems, results=None):
+    tuned = tune(GEMM, problems, device="cuda:0", plan=PLANS, results=results)
+    for result in tuned.problems:
         for candidate in result.candidates:
             if candidate.failed:
                 print(f"{result}: {candidate}: {candidate.detail}", file=sys.stderr)
-    ship([path.with_suffix(".db")], path)
-    return kr.load(path), [result.best for result in results.problems]
+    return [result.best for result in tuned.problems]
 
 
-def multiply(library, a, b, d):
-    library.gemm(a, b, d, out=d)  # with beta = 0, c is not read
+def multiply(gemm, a, b, d):
+    gemm(a, b, d, out=d)  # with beta = 0, c is not read
 
 
 def cublas(a, b, d):
     torch.mm(a, b, out=d)
 
 
-def times_us(problem, *libraries):
-    """The times of cuBLAS and of each library, taken in turns, after checking their results."""
+def times_us(problem, *gemms):
+    """The times of cuBLAS and of each of `gemms`, taken in turns, after checking their results."""
     dtype = getattr(torch, problem.values["T"])
     a, b, d = (
         torch.empty_strided(*layout(problem, name), dtype=dtype, device="cuda").normal_()
@@ -91,7 +89,7 @@ def times_us(problem, *libraries):
     )
     expected = a.float() @ b.float()
     epsilon, scale = torch.finfo(dtype).eps, expected.std().item()
-    rivals = [cublas, *(functools.partial(multiply, library) for library in libraries)]
+    rivals = [cublas, *(functools.partial(multiply, gemm) for gemm in gemms)]
     for rival in rivals[1:]:
         rival(a, b, d.fill_(torch.nan))
         torch.testing.assert_close(d.float(), expected, rtol=epsilon, atol=epsilon * scale / 8)
@@ -113,7 +111,7 @@ def report_tuned(problems, library, winners):
     print_header("m x n x k", "cuBLAS µs", "kernelrig µs", "speed-up", "winner")
     groups = {}
     for problem, winner in zip(problems, winners, strict=True):
-        cublas_us, ours_us = times_us(problem, library)
+        cublas_us, ours_us = times_us(problem, library.gemm)
         print_row(label(problem), cublas_us, ours_us, cublas_us / ours_us, winner)
         group = f"n {'<=' if problem.values['m'] <= FEW_COLUMNS else '>'} {FEW_COLUMNS}"
         groups.setdefault(group, []).append(cublas_us / ours_us)
@@ -123,11 +121,12 @@ def report_tuned(problems, library, winners):
         print(f"- {group}: {mean:.3f}x cuBLAS, the geometric mean of {len(ratios)}")
 
 
-def report_nearby(problems, library, specialist):
+def report_nearby(problems, library, winners):
     print_header("untuned", "cuBLAS µs", "dispatched µs", "tuned µs", "dispatched / tuned")
     losses, speedups = [], []
-    for problem in problems:
-        cublas_us, dispatched_us, tuned_us = times_us(problem, library, specialist)
+    for problem, winner in zip(problems, winners, strict=True):
+        specialist = GEMM.build(winner.plan, winner.config)
+        cublas_us, dispatched_us, tuned_us = times_us(problem, library.gemm, specialist)
         losses.append(dispatched_us / tuned_us)
         speedups.append(cublas_us / dispatched_us)
         print_row(label(problem), cublas_us, dispatched_us, tuned_us, losses[-1])
@@ -150,10 +149,12 @@ def main():
 
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as folder:
-        library, winners = shipped(problems, Path(folder, "log.krig"))
+        results, bundle = Path(folder, "runs.db"), Path(folder, "gemm.krig")
+        winners = winners_of(problems, results)
+        ship(results, bundle)
+        library = kr.load(bundle)
         report_tuned(problems, library, winners)
-        specialist, _ = shipped(nearby, Path(folder, "nearby.krig"))
-        report_nearby(nearby, library, specialist)
+        report_nearby(nearby, library, winners_of(nearby))
 
 
 if __name__ == "__main__":
