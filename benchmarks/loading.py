@@ -119,9 +119,8 @@ def main():
             marks.append(f"{resident_mib():.0f}")
     if marks:
         shapes = min(calls // 10, SHAPES)
-        print(
-            f"| Resident MiB at each fifth of {calls:,} calls, {shapes:,} shapes | {', '.join(marks)} |"
-        )
+        what = f"Resident MiB at each fifth of {calls:,} calls, over {shapes:,} shapes"
+        print(f"| {what} | {', '.join(marks)} |")
 
 
 if __name__ == "__main__":

@@ -16,11 +16,8 @@ def project(tmp_path, monkeypatch):
     (tmp_path / "my headers/deep").mkdir(parents=True)
     (tmp_path / "my headers/outer.h").write_text('#pragma once\n#include "deep/inner.h"\n')
     (tmp_path / "my headers/deep/inner.h").write_text("#define VALUE 1\n")
-    (tmp_path / "k.src").write_bytes(
-        f"\ufeff#include <outer.h>\n{DIALECT}KERNEL k(GLOBAL int* x) {{ x[0] = VALUE + MORE; }}".replace(
-            "\n", "\r\n"
-        ).encode()
-    )
+    text = f"#include <outer.h>\n{DIALECT}KERNEL k(GLOBAL int* x) {{ x[0] = VALUE + MORE; }}"
+    (tmp_path / "k.src").write_text(text, encoding="utf-8-sig", newline="\r\n")
     return tmp_path
 
 
@@ -54,7 +51,8 @@ def test_a_damaged_entry_is_compiled_again(project, best):
 
 
 def test_processes_may_fill_it_at_once(project, best):
-    code = "import kernelrig as kr; kr.compile(kr.Source('k.src', include='my headers'), defines={'MORE': 0})"
+    source = "kr.Source('k.src', include='my headers')"
+    code = f"import kernelrig as kr; kr.compile({source}, defines=dict(MORE=0))"
     racers = [subprocess.Popen([sys.executable, "-c", code], cwd=project) for _ in range(3)]
     assert [racer.wait() for racer in racers] == [0, 0, 0]
     assert result(project, best) == 1

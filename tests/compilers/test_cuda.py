@@ -45,7 +45,7 @@ def test_parameter_types_are_exact():
 def test_templates_and_namespaces_are_named_as_in_cxx():
     text = """
         #include <cuda_fp16.h>
-        namespace ns { template <class X, int I> __global__ void k(X* x, X y) { x[I + N] = y * T; } }
+        namespace ns { template <class X, int I> __global__ void k(X* x, X y) { x[I+N] = y * T; } }
         """
     (signature,) = build(text, "ns::k<half,2>", T="__half(2)", N=1).kernels  # T breaks no header
     assert str(signature) == "ns::k<half,2>(__half* x, __half y)"

@@ -18,7 +18,7 @@ ALL = {"grid": N // 256, "block": 256}
 def module(device):
     text = """
     KERNEL move(GLOBAL const float* x, GLOBAL float* y) { y[ID] = x[ID]; }
-    KERNEL bump(GLOBAL int* x, GLOBAL int* most) { if (ID == 0 && ++x[0] > most[0]) most[0] = x[0]; }
+    KERNEL bump(GLOBAL int* x, GLOBAL int* most) { if (++x[0] > most[0]) most[0] = x[0]; }
     """
     return kr.compile(source(text), device=device)
 

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+OUTPUT := demo-output
+
+# The extra that fits this machine.
+DEVICE_EXTRA := $(shell if nvidia-smi -L >/dev/null 2>&1; then echo cuda; \
+	elif [ -e /dev/kfd ]; then echo hip; else echo cpu; fi)
+COMPILED := pyproject.toml setup.py $(wildcard src/kernelrig/launch/*.pxi src/kernelrig/launch/*.pyx)
+
+.PHONY: demo test lint
+
+demo: $(VENV)/installed-$(DEVICE_EXTRA)
+	@$(BIN)/kernelrig devices
+	@mkdir -p $(OUTPUT)
+	$(BIN)/kernelrig tune gemm --workload examples/demo_workload.log --results $(OUTPUT)/runs.db
+	$(BIN)/kernelrig ship $(OUTPUT)/runs.db -o $(OUTPUT)/ops.krig
+	$(BIN)/python examples/demo_call.py $(OUTPUT)/ops.krig
+
+# Tests in one file share their tuning runs, so a file stays on one worker.
+test: lint
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed-%: $(COMPILED) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m compileall -q src
+	touch $@
