@@ -167,7 +167,7 @@ def test_a_logged_call_becomes_the_same_arithmetic_on_the_same_memory(tmp_path, 
     )
     (problem,) = problems_of(read_workload(log))
     assert (problem.op.name, problem.calls) == ("batched_gemm", 2)
-    assert problem.label == f"{transposes} 3x4x5 float32 batch 2"
+    assert problem.label == f"{transposes} 3x4x5 float32 batch 2 (line 1)"
     memory_a, memory_b = np.random.default_rng(3).integers(0, 99, (2, 100))
 
     def view(memory, shape, strides):

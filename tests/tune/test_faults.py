@@ -36,8 +36,8 @@ class TestOneRun:
             "too_large BLOCK=65536": ("skipped", "65536"),
             "endless": ("timeout", "3 s"),
         }
-        if best.info.backend == "opencl":
-            expected["crashes_the_compiler"] = ("compile_error", "the compiler crashed")
+        crash = "Internal Compiler" if best.info.backend == "cuda" else "the compiler crashed"
+        expected["crashes_the_compiler"] = ("compile_error", crash)
         failures = {name: each for name, each in run[0].items() if each.status != "ok"}
         assert {n: each.status for n, each in failures.items()} == {
             name: status for name, (status, _) in expected.items()

@@ -98,13 +98,14 @@ class Heat:
         self._running: dict[str, tuple[_Job, Future[Outcome]]] = {}
         self._fresh: set[str] = set()  # what this run found out
         self._preparing: Future[None] | None = None
+        self._tried: set[str] = set()  # plans
         self._blame = Blame()
         self._admitted = self._announced = 0
         self._has_more, self._has_run, self._has_valid = True, False, False
         self._best_us = math.inf
 
     def run(self, share_ends: float, budget_ends: float) -> None:
-        """Past its share of the budget it goes on only for a first valid candidate."""
+        """Past its share of the budget it goes on only until it has seen enough to choose."""
         bench = self._bench
         self._on_candidate(None, 0, self._total)
         self._admit()
@@ -118,10 +119,19 @@ class Heat:
             elif not self._has_more:
                 break
             self._collect()
-            if time.monotonic() > (share_ends if self._has_valid else budget_ends):
+            if time.monotonic() > (share_ends if self._can_choose() else budget_ends):
                 self._wind_up()
             self._admit()
         self._blame.conclude()
+
+    def _can_choose(self) -> bool:
+        """A candidate is valid, and no plan is still waiting for its first turn.
+
+        The best plan is often the slowest to compile.
+        """
+        waiting = [entry.point for entry in self._compiling]
+        waiting += [point for job in self._queued.values() for point in job.points]
+        return self._has_valid and all(point.plan in self._tried for point in waiting)
 
     def _wind_up(self) -> None:
         """Admit no more; and once there is something to show, start no more."""
@@ -255,6 +265,8 @@ class Heat:
             binaries=job.digests if job else (),
         )
         self.candidates.append(candidate)
+        if job is not None or outcome.status != "skipped":
+            self._tried.add(point.plan)
         self._has_run |= job is not None
         self._has_valid |= outcome.status == "ok"
         self._best_us = min(self._best_us, candidate.time_us or math.inf)

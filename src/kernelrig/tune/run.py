@@ -113,10 +113,8 @@ class _Session:
             candidates = probing.probe(self._bench, problem, setting, candidates)
         result = replace(result, candidates=tuple(candidates), baseline=baseline)
         if result.best is not None:
-            entrant, point = (
-                self._entrants[problem.op],
-                Point.of(result.best.plan, result.best.config),
-            )
+            entrant = self._entrants[problem.op]
+            point = Point.of(result.best.plan, result.best.config)
             entrant.favourites = list(dict.fromkeys([point, *entrant.favourites]))[:_FAVOURITES]
         self._closing_s = time.monotonic() - start
         return result
@@ -131,22 +129,9 @@ class _Session:
     def _setting(self, problem: Problem, result: ProblemResult) -> Setting:
         entrant, options = self._entrants[problem.op], self._bench.options
         trusted = self._reference_plan(entrant, problem)
-        how = (
-            options.timed,
-            options.hot,
-            options.guard_pages,
-            options.data.pattern,
-            options.data.seed,
-        )
-        key = digest_of(
-            *(_METHOD, result.interface, problem.values, result.device.model, how),
-            *(
-                entrant.fingerprint,
-                trusted and (trusted.plan, trusted.binaries),
-                result.flops,
-                result.nbytes,
-            ),
-        )
+        what = result.interface, problem.values, result.flops, result.nbytes
+        how = _METHOD, options.timed, options.hot, options.guard_pages, options.data
+        key = digest_of(what, how, entrant.fingerprint, trusted, result.device.model)
         return Setting(
             *(key, entrant.truth, problem.values, options.data, trusted, options.timeout_s),
             timed=options.timed,

@@ -12,13 +12,16 @@
 
 #if FAULT == syntax
 this is not C
-#elif FAULT == compiler_crash
+#elif FAULT == compiler_crash && defined(__clang__)
 #pragma clang __debug crash
 #endif
 
 KERNEL twice(GLOBAL const float* x, GLOBAL float* y, int n, unsigned laps, unsigned reads) {
     const int i = ID;
     if (i >= n) return;
+#if FAULT == compiler_crash && defined(__CUDACC_RTC__)  // an internal error, which NVRTC survives
+    asm volatile("mov.b32 %9, %0;" ::"r"(n));
+#endif
     int at = i;
     if (i == 0 && (FAULT == slow || FAULT == endless))  // each read waits for the one before
         for (unsigned lap = 0; lap < laps; ++lap)

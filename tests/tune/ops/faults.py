@@ -28,7 +28,7 @@ def faulty(p, x, y, n, FAULT):
     launch(p, x, y, n, FAULT)
 
 
-@op.plan(backends=["opencl"])
+@op.plan()
 def crashes_the_compiler(p, x, y, n):
     launch(p, x, y, n, "compiler_crash")
 

@@ -27,7 +27,7 @@ def problem_of(call: BlasProblem) -> kr.Problem:
         label += f" batch {call.batch}"
     for name, steps in strides.items():
         shape |= {f"{name}.stride{axis}": step for axis, step in enumerate(steps[-axes:])}
-    return op.problem(shape, label=label, calls=call.calls)
+    return op.problem(shape, label=f"{label} (line {call.line})", calls=call.calls)
 
 
 def _row_and_column(ld: int, trans: str) -> tuple[int, int]:
