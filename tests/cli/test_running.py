@@ -75,7 +75,7 @@ def test_tune_fails_if_a_problem_has_no_valid_candidate(best):
         ("gem", "did you mean 'gemm'"),
         ("missing.py", "there is no op file missing.py"),
         ("{op}:tripel", "did you mean 'triple'"),
-        ("{op}", "needs a value for n"),
+        ("{op}", "needs a value for n. One --shape is one problem: --shape n=256"),
         ("{op} --shape N=64", "did you mean 'n'"),
         ("{op} --shape n", "expected NAME=VALUE"),
         ("{op} --shape n=1,n=2", "given twice"),

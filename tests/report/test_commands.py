@@ -71,3 +71,13 @@ def test_bad_input_is_named(run, make, tmp_path, monkeypatch, line, message):
     status, out, err = run(*line.split())
     assert (status, out) == (2, "")
     assert message in err
+
+
+def test_a_report_of_several_ops_names_the_op_of_each_row(run, make):
+    results = make.file(make.problem(make.ok(10)), make.problem(make.ok(20), op="other"))
+    _title, *table = run("report", results)[1].splitlines()[:4]
+    assert [line.split()[0] for line in table] == ["op", "total", "other"]
+
+
+def test_help_has_a_short_option(run):
+    assert run("report", "-h") == run("report", "--help")

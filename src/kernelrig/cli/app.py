@@ -1,5 +1,6 @@
 """The commands, gathered, and the one place where an error becomes an exit status."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -15,6 +16,7 @@ app = typer.Typer(
     epilog="Example: kernelrig tune gemm --shape m=256,n=256,k=256",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -38,6 +40,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # as on stderr: a µ must not cost a run its table
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="kernelrig")
     except Error as error:

@@ -3,11 +3,11 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 
 BAD_VERDICT, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _PIPED_WIDTH = 10_000  # so that a pipe gets one line for each row
@@ -33,12 +33,27 @@ def print_json(document: object) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A header that starts with ">" is that of a column of numbers. None is an empty cell."""
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for header in headers:
-        is_number = header.startswith(">")
-        justify: Literal["right", "left"] = "right" if is_number else "left"
-        table.add_column(header.lstrip(">"), justify=justify, overflow="fold", no_wrap=is_number)
-    for row in rows:
-        table.add_row(*("" if cell is None else str(cell) for cell in row))
-    console().print(table)
+    """A header that starts with ">" is that of a column of numbers. None is an empty cell.
+
+    Empty columns are left out. On a narrow terminal, a row's numbers go under its leading text.
+    """
+    texts = (["" if cell is None else str(cell) for cell in row] for row in rows)
+    columns = [each for each in zip(headers, *texts, strict=True) if any(each[1:] or each)]
+    lead = next((index for index, each in enumerate(columns) if each[0].startswith(">")), 0)
+    lines = _aligned(columns)
+    if lead and max(map(cell_len, lines)) > console().width:
+        halves = zip(_aligned(columns[:lead]), _aligned(columns[lead:]), strict=True)
+        lines = [f"{text}\n  {numbers}".rstrip() for text, numbers in halves]
+    say(lines[0], "bold")
+    if lines[1:]:
+        say("\n".join(lines[1:]))
+
+
+def _aligned(columns: Sequence[Sequence[str]]) -> list[str]:
+    padded = []
+    for header, *body in columns:
+        cells = [header.lstrip(">"), *body]
+        width = max(map(cell_len, cells))
+        pad = str.rjust if header.startswith(">") else str.ljust
+        padded.append([pad(cell, width + len(cell) - cell_len(cell)) for cell in cells])
+    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]

@@ -56,14 +56,25 @@ def _value(text: str) -> Value:
     return text
 
 
+def _problem(op: Op, shape: dict[str, Value]) -> Problem:
+    try:
+        return op.problem(shape)
+    except ArgumentError as error:
+        sizes = op._interface.sizes
+        if set(sizes) <= set(shape):
+            raise
+        example = ",".join(f"{name}=256" for name in sizes)
+        raise ArgumentError(f"{error}. One --shape is one problem: --shape {example}") from None
+
+
 def problems(
     op: Op, shapes: Sequence[str], workload: Path | None, select: Sequence[str]
 ) -> list[Problem]:
-    found = [op.problem(assignments([shape])) for shape in shapes]
+    found = [_problem(op, assignments([shape])) for shape in shapes]
     if workload is None:
         if select:
             raise ArgumentError("--select picks from a --workload")
-        return found or [op.problem({})]
+        return found or [_problem(op, {})]
     if op is not suites.builtin("gemm") and op is not suites.builtin("batched_gemm"):
         raise ArgumentError(f"a --workload lists GEMMs: use it with the op gemm, not {op.name}")
     read = suites.read_workload(workload)

@@ -18,7 +18,8 @@ def _title(event: Progress) -> str:
 
 def _plain(event: Progress) -> None:
     if event.candidate is None:
-        complain(f"{_title(event)}: up to {event.total} candidates")
+        count = "1 candidate" if event.total == 1 else f"up to {event.total} candidates"
+        complain(f"{_title(event)}: {count}")
 
 
 @contextlib.contextmanager

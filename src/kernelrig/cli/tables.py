@@ -66,9 +66,11 @@ def _print_winners(problems: Sequence[ProblemResult]) -> None:
         ties = sum(candidate.tied for candidate in problem.candidates[1:])
         name = f"{best} (tied with {ties})" if ties else best
         rows.append([problem, name, *_times(best), _number(baseline_us), speedup, _tally(problem)])
-    print_table(
-        ["problem", "validated winner", *times, ">baseline µs", ">speedup", "candidates"], rows
-    )
+    headers = ["problem", "validated winner", *times, ">baseline µs", ">speedup", "candidates"]
+    if len({problem.op for problem in problems}) > 1:
+        headers = ["op", *headers]
+        rows = [[problem.op, *row] for problem, row in zip(problems, rows, strict=True)]
+    print_table(headers, rows)
     ranked = [each for each in problems[0].candidates[:_RANKED] if each.timing]
     if len(problems) == 1 and len(ranked) > 1:
         say("")
