@@ -169,3 +169,42 @@ def test_symbols_structs_and_other_macros(gpu):
     call, x, taps = op.build(), gpu.array([1, 2, 3], "float32"), gpu.array([0, 5, 0], "float32")
     for _ in range(2):
         assert call(x, taps, 2.0).numpy().tolist() == [120, 30, 0]
+
+
+Y = {"y": kr.Out("float32", "n")}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda op: op.reference(lambda n: n), r"@op.reference\(\) with its parentheses"),
+        (lambda op: op.baseline("torch"), r"@op.baseline\(\) with .* keywords only"),
+        (lambda op: op.inputs(lambda rng: {}), r"@op.inputs\(\) with its parentheses"),
+        (lambda op: op.plan({"BLOCK": [64]}), "tunables are keywords"),
+        (lambda op: op.plan("BLOCK < 99", BLOCK=[64]), "constraints are functions"),
+        (lambda op: op.plan(archs="sm_90"), r"archs= takes a list: \['sm_90'\]"),
+        (lambda op: op.build({"BLOCK": 64}), "tunables go in config="),
+        (lambda op: [op.plan()(lambda p: None) for _ in "ab"], "two plans named"),
+        (lambda _: kr.Op("a", ["a.cu", "a.cl"], args=Y), "one for each back end"),
+        (lambda _: kr.Op("a", args=[Y["y"]]), "args= is a dict"),
+        (lambda _: kr.Op("a", args={"y": kr.Out("n", "uint8")}), "comes before its sizes"),
+        (lambda _: kr.Op("a", args={"y": kr.Out("T", "n")}), "one of static=, got 'T'"),
+        (lambda _: kr.Out("float32", ("m", "n")), "one by one"),
+    ],
+)
+def test_a_common_mistake_is_named(mistake, message):
+    with pytest.raises(kr.ArgumentError, match=message):
+        mistake(kr.Op("a", args=Y))
+
+
+def test_a_notebook_may_define_a_plan_again(device):
+    op = kr.Op("a", args={"y": kr.Out("float32", 1)})
+    for value in (1, 2):
+        exec(f"@op.plan()\ndef fill(p, y): p.fill(y, {value})", {"op": op})
+    assert op.build()(out=device.zeros(1)).numpy().tolist() == [2]
+
+
+def test_a_kernel_is_no_op_file(tmp_path):
+    (tmp_path / "a.cu").write_text("__global__ void a() {}")
+    with pytest.raises(kr.ArgumentError, match="is a kernel: give the Python file"):
+        kr.load_op(tmp_path / "a.cu")

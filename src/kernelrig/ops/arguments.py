@@ -25,6 +25,8 @@ class _Array:
         strides: Sequence[Dimension] | Literal["any"] | None = None,
     ) -> None:
         """`dtype` is a type or a static's name. Strides count elements; by default, contiguous."""
+        if any(isinstance(size, tuple | list) for size in shape):
+            raise ArgumentError("sizes follow the type one by one, as in ('float32', 'm', 'n')")
         if len(shape) > _fast.MAX_AXIS_COUNT:
             raise ArgumentError(f"an array may have {_fast.MAX_AXIS_COUNT} axes, got {len(shape)}")
         is_listed = not isinstance(strides, str | None) and len(strides) == len(shape)
@@ -40,6 +42,11 @@ class _Array:
         else:
             strides = tuple(map(_term, self._strides))
         if not isinstance(self._dtype, str) or self._dtype not in statics:
+            if isinstance(self._dtype, str) and len(self._dtype) == 1:  # NumPy reads "n" as int64
+                raise ArgumentError(
+                    f"the type of {name!r} comes before its sizes, and is a name like 'float32' "
+                    f"or one of static=, got {self._dtype!r}"
+                )
             return ArraySpec(name, self._role, type_name(self._dtype), self._shape, strides)
         choices = statics[self._dtype]
         if isinstance(choices, type) or any(type_name(str(c)) != c for c in choices):
@@ -123,6 +130,8 @@ def plain_values(name: str, choices: object) -> tuple[Value, ...]:
 
 
 def interface_of(name: str, args: Mapping[str, Argument], statics: Statics) -> Interface:
+    if not isinstance(args, Mapping):
+        raise ArgumentError("args= is a dict by name, as in {'x': kr.In('float32', 'n')}")
     if len(args) >= _fast.MAX_SLOT_COUNT:
         raise ArgumentError(f"an op may have {_fast.MAX_SLOT_COUNT - 1} arguments")
     for arg, declared in args.items():

@@ -7,6 +7,7 @@ from pathlib import Path
 from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.op import Op
+from kernelrig.ops.tracing import SUFFIXES
 from kernelrig.ops.user_code import blaming
 
 
@@ -15,6 +16,11 @@ def load_op(path: PathLike, name: str | None = None) -> Op:
     file = Path(path).resolve()
     if not file.is_file():
         raise ArgumentError(f"there is no op file {path}")
+    if file.suffix in SUFFIXES:
+        raise ArgumentError(
+            f"{path} is a kernel: give the Python file that describes it as a kr.Op "
+            "(`kernelrig init NAME` writes one to start from)"
+        )
     if str(file.parent) not in sys.path:  # so that it can import its neighbours, now and later
         sys.path.append(str(file.parent))
     with blaming(str(file)):

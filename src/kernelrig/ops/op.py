@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Never, TypeVar
 
 from kernelrig import backends as known_backends
 from kernelrig.errors import ArgumentError, unknown
@@ -84,11 +84,20 @@ class Op:
         names = self._names("in", "out", "inout")
         if clash := set(choices) & set(names):
             raise ArgumentError(f"{min(clash)!r} is both a tunable and an argument, size or static")
+        for keyword, listed in (("backends", backends), ("archs", archs)):
+            if isinstance(listed, str):
+                raise ArgumentError(f"{keyword}= takes a list: [{listed!r}]")
         for backend in backends or ():
             if backend not in known_backends.NAMES:
                 raise unknown("back end", backend, known_backends.NAMES)
         if kind not in (None, "cpu", "gpu"):
             raise unknown("kind of device", kind, ("cpu", "gpu"))
+        for constraint in constraints:
+            if not callable(constraint):
+                raise ArgumentError(
+                    "tunables are keywords and constraints are functions, as in "
+                    f"@op.plan(lambda BLOCK: BLOCK < 99, BLOCK=[64, 128]), got {constraint!r}"
+                )
         if "p" not in names and any("p" in inspect.signature(c).parameters for c in constraints):
             raise ArgumentError("write @op.plan() with its parentheses")
         checks = tuple(Asker.of(c, [*choices, *self._numbers(), "device"]) for c in constraints)
@@ -96,9 +105,14 @@ class Op:
 
         def add(function: Function) -> Function:
             name = name_of(function)
+            asker = Asker.of(function, [*names, *choices], skip=1)
+            earlier = self._algorithms.get(name)
+            # A notebook's cell may run again, but in a file the first plan would be lost unseen.
+            if earlier and earlier.function.filename == asker.filename == str(self._file):
+                raise ArgumentError(f"{self.name} has two plans named {name}: rename one")
             self._algorithms[name] = Algorithm(
                 name,
-                Asker.of(function, [*names, *choices], skip=1),
+                asker,
                 _checked(source) or self._source,
                 folder,
                 choices,
@@ -113,7 +127,7 @@ class Op:
 
     def reference(
         self,
-        *,
+        *misplaced: Never,
         on: Literal["numpy", "torch", "plan"] = "numpy",
         rtol: float | None = None,
         atol: float | None = None,
@@ -126,6 +140,7 @@ class Op:
         it is a plan function that is trusted. An element passes within `atol + rtol * |expected|`.
         `mismatches` is how many may fail that, or below 1, what fraction.
         """
+        _refuse_positional("reference", misplaced)
         if on not in ("numpy", "torch", "plan"):
             raise unknown("kind of reference", on, ("numpy", "torch", "plan"))
         if not all(0 <= (bound or 0) < math.inf for bound in (rtol, atol, mismatches)):
@@ -141,8 +156,9 @@ class Op:
 
         return add
 
-    def inputs(self) -> Callable[[Function], Function]:
+    def inputs(self, *misplaced: Never) -> Callable[[Function], Function]:
         """Make inputs: `(rng, ...) -> dict` of arrays or pattern names. The others are random."""
+        _refuse_positional("inputs", misplaced)
 
         def add(function: Function) -> Function:
             self._truth.inputs = Asker.of(function, ["rng", *self._numbers()])
@@ -151,9 +167,10 @@ class Op:
         return add
 
     def baseline(
-        self, *, on: Literal["torch", "numpy"] = "numpy"
+        self, *misplaced: Never, on: Literal["torch", "numpy"] = "numpy"
     ) -> Callable[[Function], Function]:
         """Name the library call to beat. It may ask for outputs, to write into them."""
+        _refuse_positional("baseline", misplaced)
         if on not in ("numpy", "torch"):
             raise unknown("kind of baseline", on, ("numpy", "torch"))
 
@@ -186,6 +203,8 @@ class Op:
 
         A tunable that `config` leaves out has its first value. Nothing is validated.
         """
+        if not isinstance(plan, str | None):
+            raise ArgumentError(f"plan is a plan's name, and tunables go in config=, got {plan!r}")
         return BuiltOp(self._interface, self._plans([plan] if plan else None), dict(config or {}))
 
     def _plans(self, names: Sequence[str] | None = None) -> list[Algorithm]:
@@ -230,7 +249,14 @@ class Problem:
         return shown
 
 
+def _refuse_positional(decorator: str, given: Sequence[object]) -> None:
+    if given:
+        raise ArgumentError(f"write @op.{decorator}() with its parentheses, and keywords only")
+
+
 def _checked(source: Sources | None) -> Sources | None:
+    if isinstance(source, list | tuple):
+        raise ArgumentError("source= is one file, or one for each back end: {'cuda': 'k.cu', ...}")
     for backend in source if isinstance(source, Mapping) else ():
         if backend not in known_backends.NAMES:
             raise unknown("back end", backend, known_backends.NAMES)

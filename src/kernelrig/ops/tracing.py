@@ -24,7 +24,7 @@ from kernelrig.plan.interface import Interface, element_type
 from kernelrig.plan.symbolic import Expr
 from kernelrig.plan.terms import Value, Values, substitute
 
-_SUFFIXES = {".cl": ("opencl",), ".cu": ("cuda", "hip"), ".hip": ("hip",), ".cubin": ("cuda",)}
+SUFFIXES = {".cl": ("opencl",), ".cu": ("cuda", "hip"), ".hip": ("hip",), ".cubin": ("cuda",)}
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Algorithm:
             has_source = device.backend in self.source
         else:
             suffix = Path((self.source and source_of(self.source).path) or "").suffix
-            has_source = device.backend in (self.backends or _SUFFIXES.get(suffix, NAMES))
+            has_source = device.backend in (self.backends or SUFFIXES.get(suffix, NAMES))
         return (
             has_source
             and device.backend in (self.backends or NAMES)
