@@ -7,15 +7,15 @@ import pytest
 from portable import source
 
 import kernelrig as kr
-from kernelrig.measure import patterns
+from kernelrig.measure import instruments, patterns
 from kernelrig.measure.fixture import Data, Fixture
 from kernelrig.measure.validation import validate
 from kernelrig.tune import check
 
 FAULTS = [
-    *("none", "skip", "after", "before", "padding", "input", "input_after", "scratch_after"),
-    *("zeroed", "not_a_number", "infinity", "tail", "zeros", "unsteady", "few"),
-]
+    "none", "skip", "after", "before", "padding", "input", "input_after", "scratch_after",
+    "zeroed", "not_a_number", "infinity", "tail", "zeros", "unsteady", "few",
+]  # fmt: skip
 DOUBLING = source(
     f"enum {{ {', '.join(FAULTS)} }};"
     """
@@ -34,7 +34,7 @@ KERNEL twice(GLOBAL T* x, GLOBAL T* y, GLOBAL T* scratch, GLOBAL int* runs, int 
     if (fault == after && last) y[at + 3] = 1;
     if (fault == before && ID == 0) y[-2] = 1;
     if (fault == padding && ID == 2 * n - 1) y[at + 2] = 1;
-    if (fault == input && ID == 40) x[ID] += 1;
+    if (fault == input && ID == 40) x[ID] = -x[ID];  // which a second run would undo
     if (fault == input_after && last) x[ID + 1] = 1;
     if (fault == scratch_after && last) scratch[ID + 1] = x[ID + 1];
 }
@@ -94,6 +94,14 @@ def test_a_planted_fault_is_caught(device, dtype, fault, status, detail):
     verdict = planted(device, doubling(), fault, T=dtype)
     assert verdict.status == status
     assert re.match(detail, verdict.detail), verdict.detail
+
+
+@pytest.mark.parametrize(("fault", "place"), [("tail", "y[7, 25]"), ("input", "x[1, 7]")])
+def test_a_huge_buffer_is_checked_in_chunks(best, monkeypatch, fault, place):
+    whole = planted(best, doubling(), fault).detail
+    monkeypatch.setattr(instruments, "_CHUNK", 32)
+    assert place in whole
+    assert planted(best, doubling(), fault).detail == whole
 
 
 def test_an_unwritten_integer_is_caught_even_where_the_poison_is_right(device):

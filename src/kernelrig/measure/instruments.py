@@ -112,7 +112,14 @@ class Instruments:
         for start in range(0, original.nbytes, _CHUNK):
             nbytes, slot = min(_CHUNK, original.nbytes - start), self._slot(start // width, tally)
             self.module["find_changed"](
-                *(memory, offset + start, original, start, nbytes, width, self._report, slot),
+                memory,
+                offset + start,
+                original,
+                start,
+                nbytes,
+                width,
+                self._report,
+                slot,
                 **self._geometry(nbytes // 16),
             )
         return tally
@@ -163,10 +170,21 @@ class Instruments:
         for start in range(0, total, _CHUNK):
             count = min(_CHUNK, total - start)
             module["compare"](
-                *(job.memory, job.offset, job.first.window(0, total, bits)),
-                *(job.expected.window(0, total, stored), job.used, table, start, count),
-                *(job.tolerance.rtol, job.tolerance.atol, float(limits(lane)[1]), *poisons),
-                *(job.fresh, self._report, self._slot(start, *tallies.values())),
+                job.memory,
+                job.offset,
+                job.first.window(0, total, bits),
+                job.expected.window(0, total, stored),
+                job.used,
+                table,
+                start,
+                count,
+                job.tolerance.rtol,
+                job.tolerance.atol,
+                float(limits(lane)[1]),
+                *poisons,
+                job.fresh,
+                self._report,
+                self._slot(start, *tallies.values()),
                 **self._geometry(count),
             )
         return tallies

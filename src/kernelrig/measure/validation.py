@@ -108,10 +108,10 @@ class _Trial:
     def judge(self, *, zeroed_scratch: bool) -> Verdict:
         fixture, instruments = self._fixture, self._instruments
         poisons = {name: both for name, _, both in self._buffers()}
-        overruns, times = [], []
+        overruns, changes, times = [], [], []
         for run in (0, 1):
             for name, guarded, both in self._buffers():
-                self._prepare(name, guarded, both[run], run)
+                self._prepare(name, guarded, both[run])
             for guarded in self.scratch.values() if zeroed_scratch else ():
                 guarded.data.fill(0)
             times.append(self._run())
@@ -119,33 +119,29 @@ class _Trial:
                 for side, band in guarded.bands.items():
                     tally = instruments.overwritten(guarded.memory, *band, both[run])
                     overruns.append((name, side, band[1], tally))
-            for name, first in self._firsts.items() if run == 0 else ():
-                first.copy_from(self._arrays[name].data)
-        changes = {
-            name: instruments.changed(
-                g.memory, g.offset, fixture.originals[name], self._width(name)
-            )
-            for name, g in self._arrays.items()
-            if name not in self._firsts
-        }
+            for name, guarded in self._arrays.items():
+                if name not in self._firsts:
+                    changes.append((name, self._changed(name, guarded)))
+                elif run == 0:
+                    self._firsts[name].copy_from(guarded.data)
         outputs = {spec: self._compare(spec, poisons[spec.name]) for spec in fixture.written}
         instruments.read()
         for verdict in self._faults(overruns, changes, outputs):
             return verdict
         return Verdict("ok", rough_us=None if None in times else min(t or 0 for t in times))
 
-    def _width(self, name: str) -> int:
-        return self._fixture.layouts[name].dtype.itemsize
+    def _changed(self, name: str, guarded: Guarded) -> Tally:
+        original, width = self._fixture.originals[name], self._fixture.layouts[name].dtype.itemsize
+        return self._instruments.changed(guarded.memory, guarded.offset, original, width)
 
-    def _prepare(self, name: str, guarded: Guarded, poison: int, run: int) -> None:
+    def _prepare(self, name: str, guarded: Guarded, poison: int) -> None:
         original = self._fixture.originals.get(name)
         if original is None:
             guarded.memory.fill(poison)
             return
         for band in guarded.bands.values():
             guarded.memory.window(*band, np.uint8).fill(poison)
-        if run == 0 or name in self._firsts:  # a change to an input stays, to be found at the end
-            guarded.data.copy_from(original)
+        guarded.data.copy_from(original)
 
     def _compare(self, spec: ArraySpec, poisons: tuple[int, int]) -> dict[str, Tally]:
         fixture, name, fresh = self._fixture, spec.name, spec.role == "out"
@@ -167,7 +163,7 @@ class _Trial:
     def _faults(
         self,
         overruns: list[tuple[str, str, int, Tally]],
-        changes: Mapping[str, Tally],
+        changes: list[tuple[str, Tally]],
         outputs: Mapping[ArraySpec, Mapping[str, Tally]],
     ) -> Iterator[Verdict]:
         """The gravest first."""
@@ -183,7 +179,7 @@ class _Trial:
         for spec, tallies in outputs.items():
             if (tally := tallies["padding"]).count:
                 yield _in_padding(spec.name, layouts[spec.name], tally, self._lanes(spec))
-        for name, tally in changes.items():
+        for name, tally in reversed(changes):  # the last run is the one whose data is still there
             if tally.count and (index := _index(layouts[name], tally.first)) is None:
                 yield _in_padding(name, layouts[name], tally, 1)
             elif tally.count:

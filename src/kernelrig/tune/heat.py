@@ -98,11 +98,10 @@ class Heat:
         self._running: dict[str, tuple[_Job, Future[Outcome]]] = {}
         self._fresh: set[str] = set()  # what this run found out
         self._preparing: Future[None] | None = None
-        self._tried: set[str] = set()  # plans
+        self._plan_us: dict[str, float] = {}  # the best time of each plan that had a turn
         self._blame = Blame()
         self._admitted = self._announced = 0
         self._has_more, self._has_run, self._has_valid = True, False, False
-        self._best_us = math.inf
 
     def run(self, share_ends: float, budget_ends: float) -> None:
         """Past its share of the budget it goes on only until it has seen enough to choose."""
@@ -131,7 +130,7 @@ class Heat:
         """
         waiting = [entry.point for entry in self._compiling]
         waiting += [point for job in self._queued.values() for point in job.points]
-        return self._has_valid and all(point.plan in self._tried for point in waiting)
+        return self._has_valid and all(point.plan in self._plan_us for point in waiting)
 
     def _wind_up(self) -> None:
         """Admit no more; and once there is something to show, start no more."""
@@ -225,11 +224,21 @@ class Heat:
 
     def _dispatch(self) -> None:
         """One candidate runs on each device, and one waits, so that the device is never idle."""
-        fleet, cutoff_us = self._bench.fleet, self._best_us * MARGINS[self._info.kind]
+        fleet = self._bench.fleet
+        cutoff_us = min(self._plan_us.values(), default=math.inf) * MARGINS[self._info.kind]
         while self._queued and len(self._running) < fleet.devices + self._has_run:
-            job = self._queued.pop(key := next(iter(self._queued)))
+            job = self._queued.pop(key := min(self._queued, key=self._promise))
             future = fleet.submit("evaluate", self._setting, job.variant, cutoff_us)
             self._running[key] = job, future
+
+    def _promise(self, key: str) -> float:
+        """Each plan has a first turn, the last winner's first. Then the fastest plan goes first."""
+        plan = self._queued[key].points[0].plan
+        if plan in self._plan_us:
+            return self._plan_us[plan]
+        if any(job.points[0].plan == plan for job, _ in self._running.values()):
+            return math.inf
+        return -any(point.plan == plan for point in self._entrant.favourites[:1])
 
     def _collect(self) -> None:
         if self._preparing is not None and self._preparing.done():
@@ -266,10 +275,10 @@ class Heat:
         )
         self.candidates.append(candidate)
         if job is not None or outcome.status != "skipped":
-            self._tried.add(point.plan)
+            so_far_us = self._plan_us.get(point.plan, math.inf)
+            self._plan_us[point.plan] = min(so_far_us, candidate.time_us or math.inf)
         self._has_run |= job is not None
         self._has_valid |= outcome.status == "ok"
-        self._best_us = min(self._best_us, candidate.time_us or math.inf)
         self._search.tell(point, candidate.time_us)
 
     def _announce(self) -> None:

@@ -73,7 +73,11 @@ class _Session:
             target = PlanDevice(site.info.backend, site.info.arch, site.info.kind)
             self._entrants[op] = Entrant(op, target, bench.options)
         result = ProblemResult(
-            *(op._interface, problem.shape, problem.values, site.info, site.environment),
+            op._interface,
+            problem.shape,
+            problem.values,
+            site.info,
+            site.environment,
             label=problem.label,
             calls=problem.calls,
             flops=op._truth.count_flops(problem.values),
@@ -133,7 +137,12 @@ class _Session:
         how = _METHOD, options.timed, options.hot, options.guard_pages, options.data
         key = digest_of(what, how, entrant.fingerprint, trusted, result.device.model)
         return Setting(
-            *(key, entrant.truth, problem.values, options.data, trusted, options.timeout_s),
+            key,
+            entrant.truth,
+            problem.values,
+            options.data,
+            trusted,
+            options.timeout_s,
             timed=options.timed,
             hot=options.hot,
             guard_pages=options.guard_pages,

@@ -47,7 +47,12 @@ def _launch_tiles(
     for rows, is_used in (8, m <= 8), (config["ROWS"], m > 8):
         p.launch(
             p.kernel(name, defines={**config, "ROWS": rows, "T": a.dtype.name}),
-            *(matrices(p, a), matrices(p, b), *args, m, n, k),
+            matrices(p, a),
+            matrices(p, b),
+            *args,
+            m,
+            n,
+            k,
             grid=(is_used * split * kr.cdiv(m, rows), tiles_n, batch),
             block=32 * config["WARPS"],
             cluster=split if config["IN_CLUSTER"] and split > 1 else None,
@@ -99,7 +104,13 @@ def add_plans(op: kr.Op) -> None:
         _launch_tiles(p, "skinny_partials", a, b, partials, **config)
         p.launch(
             p.kernel("skinny_finish", defines={**config, "T": T}),
-            *(partials, matrices(p, c), matrices(p, d), alpha, beta, m, n),
+            partials,
+            matrices(p, c),
+            matrices(p, d),
+            alpha,
+            beta,
+            m,
+            n,
             grid=(kr.cdiv(n, _FINISH_THREADS), m, batch),
             block=_FINISH_THREADS,
         )
