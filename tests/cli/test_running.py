@@ -104,6 +104,26 @@ def test_bad_input_gets_one_line(words, message, tmp_path, monkeypatch):
     assert message in line.removeprefix("error: ")
 
 
+def test_what_an_op_prints_stays_out_of_the_json(best, tmp_path):
+    (tmp_path / "noisy.py").write_text("""
+import kernelrig as kr
+print("loading")
+op = kr.Op("one", args={"y": kr.Out("float32", 1)})
+op.plan()(lambda p, y: print("tracing") or p.fill(y, 1))
+op.reference()(lambda: print("judging") or [1])
+""")
+    done = command("check", tmp_path / "noisy.py", "--device", best.id, "--json")
+    assert [each["status"] for each in done.candidates] == ["ok"]
+    assert {"loading", "tracing"} <= set(done.stderr.splitlines())
+
+
+def test_an_op_that_exits_does_not_pass(tmp_path):
+    (tmp_path / "script.py").write_text("raise SystemExit(0)")
+    done = command("check", tmp_path / "script.py")
+    assert done.status == 2
+    assert "script.py:1: SystemExit: 0" in done.stderr
+
+
 WORDS = st.text("abT_,; =<>'", min_size=1)
 VALUES = st.integers() | st.floats(allow_nan=False) | WORDS
 

@@ -1,5 +1,6 @@
 """Results go to stdout, and all else to stderr. Users' text is never read as markup."""
 
+import contextlib
 import json
 import sys
 from collections.abc import Iterable, Sequence
@@ -26,6 +27,11 @@ def say(text: str, style: str | None = None) -> None:
 
 def complain(text: str) -> None:
     console(stderr=True).print(text, soft_wrap=True)
+
+
+def prints_to_stderr() -> contextlib.AbstractContextManager[object]:
+    """For while an op's own code runs, so that its `print` cannot spoil a JSON document."""
+    return contextlib.redirect_stdout(sys.stderr)
 
 
 def print_json(document: object) -> None:

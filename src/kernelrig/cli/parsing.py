@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelrig import suites
-from kernelrig.cli.output import complain
+from kernelrig.cli.output import complain, prints_to_stderr
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.loading import load_op
 from kernelrig.ops.op import Op, Problem
@@ -17,13 +17,14 @@ def op_named(word: str) -> Op:
     """A built-in's name, a Python file, or `file.py:name`."""
     if word in suites.BUILTINS and not Path(word).is_file():
         return suites.builtin(word)
-    if Path(word).is_file():
-        return load_op(word)
-    path, _, name = word.rpartition(":")
-    if path:
-        return load_op(path, name)
-    if Path(word).suffix:
-        return load_op(word)
+    with prints_to_stderr():
+        if Path(word).is_file():
+            return load_op(word)
+        path, _, name = word.rpartition(":")
+        if path:
+            return load_op(path, name)
+        if Path(word).suffix:
+            return load_op(word)
     files = sorted(str(file) for file in Path().glob("*.py"))
     raise unknown("op", word, [*suites.BUILTINS, *files])
 

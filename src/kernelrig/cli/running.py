@@ -10,7 +10,15 @@ from typer import Argument, Option
 from kernelrig import suites
 from kernelrig import tune as tuning
 from kernelrig.cli import parsing, progress, tables
-from kernelrig.cli.output import BAD_VERDICT, INTERRUPTED, Json, print_json, print_table, say
+from kernelrig.cli.output import (
+    BAD_VERDICT,
+    INTERRUPTED,
+    Json,
+    print_json,
+    print_table,
+    prints_to_stderr,
+    say,
+)
 from kernelrig.errors import ArgumentError
 from kernelrig.measure import patterns
 from kernelrig.tune.options import DEFAULT_TIMEOUT_S
@@ -86,13 +94,13 @@ def check(
     loaded, fixed = parsing.op_named(op), parsing.assignments(config or ())
     if compile_only:
         shapes = [parsing.assignments([text]) for text in shape or ()]
-        _report_compiled(
-            tuning.compile_only(loaded, arch or (), shapes, plan=plan or (), config=fixed), json
-        )
+        with prints_to_stderr():
+            entries = tuning.compile_only(loaded, arch or (), shapes, plan=plan or (), config=fixed)
+        _report_compiled(entries, json)
     if arch:
         raise ArgumentError("--arch goes with --compile-only")
     problems = parsing.problems(loaded, shape or (), workload, select or ())
-    with progress.shown() as listener:
+    with prints_to_stderr(), progress.shown() as listener:
         results = tuning.check(
             loaded,
             problems,
@@ -146,7 +154,7 @@ def bench(
     """Validate and time one configuration: the first that agrees with --config."""
     loaded = parsing.op_named(op)
     problems = parsing.problems(loaded, shape or (), workload, select or ())
-    with progress.shown() as listener:
+    with prints_to_stderr(), progress.shown() as listener:
         results = tuning.bench(
             loaded,
             problems,
@@ -193,7 +201,7 @@ def tune(
     """Find the fastest valid configuration for each problem."""
     loaded = parsing.op_named(op)
     problems = parsing.problems(loaded, shape or (), workload, select or ())
-    with progress.shown() as listener:
+    with prints_to_stderr(), progress.shown() as listener:
         found = tuning.tune(
             loaded,
             problems,

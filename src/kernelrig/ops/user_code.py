@@ -17,7 +17,7 @@ def blaming(filename: str, line: int | None = None) -> Iterator[None]:
         yield
     except (OpError, DeviceMemoryError, MemoryError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # an op's sys.exit(0) must not pass for a verdict
         if type(error).__name__ == "OutOfMemoryError":  # torch's and CuPy's
             raise DeviceMemoryError(str(error)) from None
         frames = traceback.extract_tb(error.__traceback__)
