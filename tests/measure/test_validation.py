@@ -168,6 +168,14 @@ def test_every_type_is_compared(best, dtype):
     assert (right.status, wrong.detail[:6]) == ("ok", "y[99]:")
 
 
+def test_an_output_that_is_added_to_is_named_as_such(best):
+    text = "KERNEL count(GLOBAL int* y) { y[ID] += ID; }"
+    op = kr.Op("count", source(text), args={"y": kr.Out("int32", 64)})
+    op.plan()(lambda p, y: p.launch("count", y, grid=1, block=64))
+    op.reference()(lambda: np.arange(64))
+    assert judge(best, op, {}, {})[0].detail.endswith("read before it is written, p.fill it")
+
+
 def test_a_reference_with_nan_proves_nothing(best):
     op = doubling()
     op.reference()(lambda x: np.where(x < 0, np.nan, x))

@@ -160,7 +160,7 @@ class Fixture:
             return value
         layout, array = self.layouts[name], np.asarray(value)
         if array.shape != layout.shape:
-            raise ArgumentError(f"the input {name!r} has shape {layout.shape}, got {array.shape}")
+            raise ArgumentError(f"the input {name!r} must be {layout.shape}, got {array.shape}")
         converted = array.astype(layout.dtype)
         if kind_of(layout.dtype) in ("int", "bool") and not np.array_equal(converted, array):
             raise ArgumentError(f"the values for the input {name!r} do not fit {layout.dtype}")
@@ -232,7 +232,9 @@ class Fixture:
             result = (result.float() if narrow else result).cpu().resolve_conj().numpy()
         array = np.asarray(result)
         if array.shape != layout.shape and not array.size == layout.size == 1:
-            raise ArgumentError(f"{spec.name!r} has shape {layout.shape}, got {array.shape}")
+            raise ArgumentError(
+                f"the reference must give {spec.name!r} the shape {layout.shape}, got {array.shape}"
+            )
         with np.errstate(over="ignore", invalid="ignore"):
             return array.astype(stored, copy=False).reshape(layout.shape)
 

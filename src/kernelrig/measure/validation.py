@@ -201,6 +201,10 @@ class _Trial:
         limits = (
             f" (rtol {tolerance.rtol:.2g}, atol {tolerance.atol:.2g})" if tolerance.rtol else ""
         )
+        # With a different poison in each run, an output that builds on it is never the same twice.
+        is_built_on = spec.role == "out" and 2 * tallies["unsteady"].count > layout.size * lanes
+        is_built_on &= tallies["unsteady"].count > tallies["unwritten"].count
+        hint = "; if it is read before it is written, p.fill it" if is_built_on else ""
         for kind, allowed, what in (
             ("unwritten", 0, "were never written"),
             ("not_finite", 0, "are NaN or infinite"),
@@ -216,7 +220,7 @@ class _Trial:
                 yield Verdict(
                     "wrong",
                     f"{name}{_index(layout, at)}: got {'nothing' if kind == 'unwritten' else got}, "
-                    f"expected {expected}; {tally.count} of {layout.size * lanes} {what}",
+                    f"expected {expected}; {tally.count} of {layout.size * lanes} {what}{hint}",
                 )
 
 

@@ -19,7 +19,14 @@ Devices: TypeAlias = Device | str | Sequence[Device | str] | None
 
 
 def problems_of(op: Op, shapes: Shapes) -> list[Problem]:
-    listed = [shapes] if isinstance(shapes, Mapping | Problem) else list(shapes)
+    if not isinstance(op, Op):
+        raise ArgumentError(f"expected a kr.Op, got {op!r:.60}: kr.load_op reads one from a file")
+    listed = (
+        [shapes] if isinstance(shapes, Mapping) or not isinstance(shapes, Iterable) else [*shapes]
+    )
+    for shape in listed:
+        if not isinstance(shape, Mapping | Problem):
+            raise ArgumentError(f"a shape is a dict, such as {{'n': 1000}}, got {shape!r:.60}")
     if not listed:
         raise ArgumentError("there is no problem to run: give at least one shape")
     problems = [shape if isinstance(shape, Problem) else op.problem(shape) for shape in listed]

@@ -47,6 +47,9 @@ class Options:
         patterns.check_name(self.data.pattern)
         if self.search not in search.NAMES:
             raise unknown("search", self.search, search.NAMES)
+        for name, value in self.config.items():
+            if not isinstance(value, int | float | str):
+                raise ArgumentError(f"config fixes {name} at one number or string, got {value!r}")
         limits = {
             "budget": self.budget_s,
             "timeout": self.timeout_s,
