@@ -11,7 +11,7 @@ import kernelrig as kr
 SOURCE = source("""
 KERNEL careful(GLOBAL const float* x, GLOBAL float* y, float factor, int n, int delay) {
     unsigned odd = 2 * ID + 1;
-    for (int i = 0; i < delay; ++i) odd = odd * odd + 2;
+    for (int i = 0; i < (ID < 1024) * delay; ++i) odd = odd * odd + 2;
     if (ID < n && odd != (unsigned)n << 31) y[ID] = factor * x[ID];
 }
 KERNEL careless(GLOBAL const float* x, GLOBAL float* y, float factor) { y[ID] = factor * x[ID]; }
@@ -45,6 +45,18 @@ def forgetful():
     @op.plan()
     def slow(p, x, y, factor):
         _careful(p, x, y, factor, SLOW)
+
+    return op
+
+
+def capped(most, guard=lambda factor: True):
+    """Its plan lacks the guard `n <= most`."""
+    op = _op("capped", "n")
+
+    @op.plan()
+    def only(p, x, y, factor, n):
+        p.require(guard(factor))
+        _careful(p, x[: kr.minimum(n, most)], y, factor)
 
     return op
 

@@ -162,3 +162,22 @@ def test_other_frameworks_get_their_own_arrays(cuda, name):
         y = shipped.library(cuda).scale(y) + 1
     assert type(y) is type(x)
     assert float(y.mean()) == 15
+
+
+@pytest.mark.parametrize(("other", "wrong_at"), [(300_000, 300_000), (150_000, 300_001)])
+def test_a_fault_that_another_problem_showed_counts_for_all(best, tmp_path, other, wrong_at):
+    """The probes of n=64 stop short of the fault. The other problem, or its probes, meet it."""
+    op = shipped.capped(200_000)
+    kr.tune.tune(op, [{"n": 64}, {"n": other}], device=best, results=tmp_path / "runs.db")
+    capped = kr.load(kr.ship.ship(tmp_path / "runs.db", tmp_path / "ops.krig").files[0]).capped
+    assert capped.supports(best.zeros(64))
+    with pytest.raises(kr.NoVariantError, match=f"failed the probe of sizes: at n={wrong_at}"):
+        capped(best.zeros(wrong_at))
+
+
+def test_a_scalar_that_no_probe_could_change_keeps_its_tuned_value(best, tmp_path):
+    op = shipped.capped(1 << 30, lambda factor: (factor == 2) | (factor == 7.5))
+    kr.tune.tune(op, [{"n": 64}], device=best, results=tmp_path / "runs.db")
+    capped = kr.load(kr.ship.ship(tmp_path / "runs.db", tmp_path / "ops.krig").files[0]).capped
+    assert capped.supports(best.zeros(65), 2)
+    assert "no probe could try another factor" in capped.explain(best.zeros(65), 7.5)

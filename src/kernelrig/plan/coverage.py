@@ -13,7 +13,7 @@ Difference: TypeAlias = Literal["sizes", "empty", "strides", "unaligned", "scala
 
 
 class Coverage(msgspec.Struct, frozen=True):
-    """`failed` says what went wrong in each kind of probe. None could change a `pinned` size."""
+    """`failed` says what went wrong in each kind of probe. None could change what is `pinned`."""
 
     failed: dict[Difference, str]
     pinned: tuple[str, ...] = ()
@@ -23,7 +23,7 @@ def refusal(
     interface: Interface, tuned: Values, coverage: Coverage | None, env: Values
 ) -> str | None:
     """Why a variant that was tuned on `tuned` may not serve `env`, or None if it may."""
-    for difference in _differences(interface, tuned, env):
+    for difference in differences(interface, tuned, env):
         if coverage is None:
             return "it was not probed"
         if difference in coverage.failed:
@@ -34,7 +34,8 @@ def refusal(
     return None
 
 
-def _differences(interface: Interface, tuned: Values, env: Values) -> Iterator[Difference]:
+def differences(interface: Interface, tuned: Values, env: Values) -> Iterator[Difference]:
+    """The kinds of probe that stand between `tuned` and `env`, in the order of `Difference`."""
     resized = [name for name in interface.sizes if env[name] != tuned[name]]
     if resized:
         yield "sizes"
@@ -44,7 +45,8 @@ def _differences(interface: Interface, tuned: Values, env: Values) -> Iterator[D
         usual = laid_out(interface, env, axis_orders(interface, tuned)) if resized else tuned
         if any(env[name] != usual[name] for name in interface.stride_symbols):
             yield "strides"
-    if any(env[alignment_symbol(spec.name)] != FULL_ALIGNMENT for spec in interface.arrays):
+    alignments = (env.get(alignment_symbol(a.name), FULL_ALIGNMENT) for a in interface.arrays)
+    if any(alignment != FULL_ALIGNMENT for alignment in alignments):
         yield "unaligned"
     if any(env[spec.name] != tuned[spec.name] for spec in interface.scalars):
         yield "scalars"
@@ -56,7 +58,8 @@ def axis_orders(interface: Interface, values: Values) -> dict[str, list[int]]:
     def order(spec: ArraySpec) -> list[int]:
         layout = spec.layout(values)
         backwards = reversed(range(len(layout.shape)))
-        return sorted(backwards, key=lambda axis: layout.strides[axis] or 2**63)
+        # An axis of one element ties with the next: then a declared stride of 1 is the inner one.
+        return sorted(backwards, key=lambda i: (layout.strides[i] or 2**63, spec.strides[i] != 1))
 
     return {spec.name: order(spec) for spec in interface.arrays}
 
@@ -67,16 +70,16 @@ def laid_out(
     orders: Mapping[str, Sequence[int]],
     *,
     multiple: int = 1,
-    padding: int = 0,
+    paddings: Mapping[str, int] | None = None,
     innermost: int = 1,
 ) -> dict[str, Value]:
-    """`values` with new strides: rows are padded, then rounded up to a `multiple`."""
+    """`values` with new strides: rows take whole `multiple`s, and `paddings` more by array."""
     names = (*interface.sizes, *interface.statics, *(spec.name for spec in interface.scalars))
     result = {name: values[name] for name in names}
     for spec in interface.arrays:
-        stride = innermost
+        stride, padding = innermost, (paddings or {}).get(spec.name, 0)
         for axis in orders[spec.name]:
             solve(spec.strides[axis], stride, result)
             reach = evaluate(spec.strides[axis], result) * evaluate(spec.shape[axis], result)
-            stride = -(-(max(reach, stride) + padding) // multiple) * multiple
+            stride = (-(-max(reach, stride) // multiple) + padding) * multiple
     return interface.complete(result)

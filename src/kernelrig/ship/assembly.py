@@ -14,6 +14,7 @@ from kernelrig.library.bundle import Bundle, Entry, Row, Variant
 from kernelrig.plan.interface import Interface
 from kernelrig.plan.model import Plan, symbols_used
 from kernelrig.ship.choice import Identity, choose, loss
+from kernelrig.ship.evidence import Evidence
 from kernelrig.tune.results import Candidate, ProblemResult
 from kernelrig.tune.store import Store
 
@@ -38,17 +39,15 @@ class Assembly:
         self._limits = max_variants, max_loss
         self._binaries: dict[str, Binary] = {}
         with contextlib.ExitStack() as stack:
-            latest: dict[tuple[str, str], tuple[ProblemResult, Store]] = {}
+            latest: dict[str, tuple[ProblemResult, Store]] = {}
             for path in paths:
                 store = stack.enter_context(Store(path, writable=False))
                 for problem in store.results().problems:
                     if problem.best is None:
                         self.left_out.append(problem)
                     else:
-                        latest[problem.op, digest_of(problem.values, problem.device.model)] = (
-                            problem,
-                            store,
-                        )
+                        key = digest_of(problem.op, problem.values, problem.device.model)
+                        latest[key] = problem, store
             if not latest:
                 raise ArgumentError(
                     f"no problem in {', '.join(map(str, paths))} has a valid winner"
@@ -61,14 +60,15 @@ class Assembly:
 
     def _entry(self, problems: Sequence[ProblemResult]) -> Entry:
         variants: dict[Identity, Variant] = {}
-        rows = []
+        interface, rows = _common_interface(problems), []
+        unsolved = sorted((p for p in self.left_out if _is_same_op(p, problems[0])), key=_order)
         for model in dict.fromkeys(problem.device.model for problem in problems):
             alike = [problem for problem in problems if problem.device.model == model]
             kept = choose(alike, *self._limits) if self._limits != (None, None) else None
-            coverages = {c.identity: c.coverage for p in alike for c in p.candidates if c.coverage}
+            evidence = Evidence([*alike, *(p for p in unsolved if p.device.model == model)])
             for problem in alike:
                 for rank, each in enumerate(_shipped(problem, kept)):
-                    coverage = each.coverage or coverages.get(each.identity)
+                    coverage = evidence.coverage(problem, each)
                     if rank == 0:
                         served = replace(each, coverage=coverage)
                         self.served.append(Served(problem, served, loss(problem, each)))
@@ -78,8 +78,8 @@ class Assembly:
                     rows.append(
                         Row(problem.values, place, problem.device.name, time_us, coverage, rank > 0)
                     )
-        interface = _common_interface(problems)
         used = set().union(*(symbols_used(variant.plan) for variant in variants.values()))
+        used.update(name for row in rows if row.coverage for name in row.coverage.pinned)
         is_fussy = any(row.coverage is None or "scalars" in row.coverage.failed for row in rows)
         keyed = tuple(spec.name for spec in interface.scalars if is_fussy or spec.name in used)
         return Entry(interface, tuple(variants.values()), tuple(rows), keyed)
@@ -109,12 +109,21 @@ def _shipped(problem: ProblemResult, kept: set[Identity] | None) -> list[Candida
     return [timed[0], *general]
 
 
+def _is_same_op(one: ProblemResult, other: ProblemResult) -> bool:
+    a, b = one.interface, other.interface
+    return (a.name, a.args, a.statics.keys()) == (b.name, b.args, b.statics.keys())
+
+
 def _common_interface(problems: Sequence[ProblemResult]) -> Interface:
     first = problems[0].interface
-    for other in (problem.interface for problem in problems):
-        if other.args != first.args or other.statics.keys() != first.statics.keys():
+    statics = dict(first.statics)
+    for problem in problems:
+        if not _is_same_op(problem, problems[0]):
             raise ArgumentError(
                 f"the results hold two ops named {first.name} with different arguments: "
                 "ship them apart, or tune into a new file"
             )
-    return first
+        for name, choices in problem.interface.statics.items():  # a later run may have more
+            known = statics[name]
+            statics[name] = known and choices and tuple(dict.fromkeys((*known, *choices)))
+    return replace(first, statics=statics)

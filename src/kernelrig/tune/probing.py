@@ -61,14 +61,11 @@ def _coverage(bench: Bench, problem: Problem, setting: Setting, candidate: Candi
     key = digest_of("coverage", setting.key, candidate.identity)
     if (coverage := bench.store.recall(key, Coverage)) is not None:
         return coverage
-    interface, variant, tuned = (
-        problem.op._interface,
-        stored_variant(bench, candidate),
-        problem.values,
-    )
+    interface, tuned = problem.op._interface, problem.values
+    variant = stored_variant(bench, candidate)
     failed: dict[Difference, str] = {}
     judged: dict[Difference, bool] = {}
-    pinned = set(interface.sizes)
+    pinned = {*interface.sizes, *(spec.name for spec in interface.scalars)}
     for each in probes_for(interface, variant.plan, tuned, bench.fleet.site.info):
         if "sizes" in failed and each.kind in ("empty", "strides"):
             failed[each.kind] = failed["sizes"]
@@ -81,7 +78,7 @@ def _coverage(bench: Bench, problem: Problem, setting: Setting, candidate: Candi
         outcome: Outcome | None = bench.call("probe", _setting_for(each, setting), variant)
         # What is skipped here, for a limit, is refused by dispatch for the same reason.
         judged[each.kind] = judged.get(each.kind, False) or bool(outcome and outcome.lasting)
-        if outcome and outcome.status == "ok" and each.kind == "sizes":
+        if outcome and outcome.status == "ok" and each.kind in ("sizes", "scalars"):
             pinned = {name for name in pinned if each.values[name] == tuned[name]}
         elif outcome and outcome.status not in ("ok", "skipped"):
             shape = assignments(problem.op.problem(each.values).shape)
