@@ -77,3 +77,36 @@ def test_bad_sources_and_macros_are_named():
     for defines in ({"A": "1\n#include <secret>"}, {"A B": 1}, {"A": [1]}):
         with pytest.raises(kr.ArgumentError, match="macro"):
             macros(defines, taken)
+
+
+@pytest.mark.parametrize(
+    ("head", "options"),
+    [
+        ('#include "value.h"', ""),
+        ("#include <value.h>", ""),
+        ("#include <{}/value.h>", ""),
+        ('#define NAME "value.h"\n#include NAME', ""),
+        ("#include <{0.name}/value.h>", "-DA=1 -I{0.parent} -DB=2"),
+    ],
+)
+def test_no_way_to_a_header_leaves_it_stale(project, best, monkeypatch, head, options):
+    monkeypatch.chdir(project)
+    path, x = project / "my headers/k.src", best.zeros(1, "int32")
+    path.write_text(f"{head.format(project)}\n{DIALECT}KERNEL k(GLOBAL int* x) {{ x[0] = V; }}")
+    for value in (1, 2):
+        (project / "value.h").write_text(f"#define V {value}\n")
+        kr.compile(kr.Source(path, options=options.format(project)))["k"](x, grid=1, block=1)
+        assert x.numpy()[0] == value
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("#include NAME", []),
+        ('#ifndef NAME\n#define NAME "a.h"\n#endif\n#include NAME', []),
+        ("", ["-include", "b.h"]),
+    ],
+)
+def test_a_header_that_cannot_be_followed_is_refused(best, text, options):
+    with pytest.raises(kr.Error, match="cannot follow"):
+        kr.compile(kr.Source(text=text, options=options), defines={"NAME": '"b.h"'})

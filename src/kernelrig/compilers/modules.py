@@ -28,7 +28,8 @@ def compile(
     target = devices.device(device)
     taken = snapshot.take(source_of(source))
     info = target.info
-    unit = Unit(taken, macros(defines or {}, taken), tuple(kernels), info.backend, info.arch, True)
+    names = (kernels,) if isinstance(kernels, str) else tuple(kernels)
+    unit = Unit(taken, macros(defines or {}, taken), names, info.backend, info.arch, True)
 
     def extend(name: str) -> Binary:
         nonlocal unit

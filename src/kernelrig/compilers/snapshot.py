@@ -1,8 +1,8 @@
 """A source and every header that it reaches, read once.
 
 Compilers see only a snapshot, never the user's folders. So what was hashed is what is compiled,
-even if a file is edited meanwhile, and a snapshot can be compiled on another machine. A header that
-the scan missed fails to compile; it cannot go stale.
+even if a file is edited meanwhile, and a snapshot can be compiled on another machine. The scan
+looks wherever a compiler would, and refuses what it cannot follow, so no header can go stale.
 """
 
 import functools
@@ -26,6 +26,10 @@ _HAS_INCLUDE = re.compile(rf"(?P<head>__has_include[ \t]*\([ \t]*){_NAME}")
 _COMPUTED = re.compile(r"^[ \t]*#[ \t]*include[ \t]+(\w+)", re.MULTILINE)
 _DEFINE = re.compile(rf"^(?P<head>[ \t]*#[ \t]*define[ \t]+(?P<macro>\w+)[ \t]+){_NAME}", re.M)
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+_OPTION = re.compile(r"""\S(?:"[^"]*"|'[^']*'|(?!\s+-[-A-Za-z]).)*""", re.DOTALL)
+_FOLDER_OPTION = re.compile(r"(?:-I|--include-path=?|-isystem|-iquote|-idirafter) *(.*)")
+_FILE_OPTIONS = ("-include", "--include", "--pre-include", "-imacros")
+_COMPUTED_ADVICE = "#define it as a file name in the same file, or choose among headers with #if"
 _HIDE, _SHOW = "//kernelrig:hide\n", "//kernelrig:show\n"
 
 
@@ -63,6 +67,8 @@ class Snapshot(msgspec.Struct, frozen=True, dict=True):
 
         A macro called `T` or `N` would break them.
         """
+        if defines and (included := defines.keys() & _COMPUTED.findall(self.code)):
+            raise ArgumentError(f"cannot follow #include {min(included)}: {_COMPUTED_ADVICE}")
         hide = "".join(f"#undef {name}\n" for name in defines)
         show = "".join(f"#define {name} {value}\n" for name, value in defines.items())
 
@@ -97,13 +103,16 @@ def take(source: Source, base: Path | None = None) -> Snapshot:
 
 def _split_options(source: Source, base: Path) -> tuple[tuple[str, ...], list[Path]]:
     options, folders = [], [Path(base, folder) for folder in source.include]
-    remaining = iter(source.options)
+    # One string may hold several options.
+    remaining = (word for each in source.options for word in _OPTION.findall(each))
     for option in remaining:
-        if match := re.fullmatch(r"(?:-I|--include-path=?) *(.*)", option):
-            folders.append(Path(base, match[1] or next(remaining, "")))
+        if match := _FOLDER_OPTION.fullmatch(option):
+            folders.append(Path(base, (match[1] or next(remaining, "")).strip('" ')))
+        elif option.startswith(_FILE_OPTIONS):
+            raise ArgumentError(f"cannot follow the option {option}: use #include in the source")
         else:
             options.append(option)
-    return tuple(options), folders
+    return tuple(options), [*folders, Path.cwd()]  # OpenCL's compilers look there unasked
 
 
 class _Scan:
@@ -148,6 +157,7 @@ class _Scan:
         text = re.sub(r"\r\n?", "\n", data.decode("utf-8-sig", errors="replace"))
         quoted = '"' + re.sub(r'(["\\])', r"\\\1", name).replace("\n", " ") + '"'
         computed = set(_COMPUTED.findall(text))
+        spelled_out = {match["macro"] for match in _DEFINE.finditer(text)}
 
         def rename(match: re.Match[str]) -> str:
             if match.re is _DEFINE and match["macro"] not in computed:
@@ -160,5 +170,11 @@ class _Scan:
             line = f"#line {match.string.count(chr(10), 0, match.start()) + 1} {quoted}\n"
             return f"{_HIDE}{line}#include {match['name']}\n{_SHOW}{line}{match['rest']}"
 
+        def refuse(match: re.Match[str]) -> str:
+            if match[1] in spelled_out:
+                return match[0]
+            return f'#error "cannot follow #include {match[1]}: {_COMPUTED_ADVICE}"'
+
+        text = _COMPUTED.sub(refuse, text)
         text = _INCLUDE.sub(include, _DEFINE.sub(rename, _HAS_INCLUDE.sub(rename, text)))
         return f"#line 1 {quoted}\n{text}\n"
