@@ -38,8 +38,7 @@ class Kernel(_fast.Launcher):
             raise LimitError(f"{signature.name}: {layout.nbytes} bytes of parameters are too many")
         driver = native.driver_of(device)
         if driver is not None and all(p.kind != "untyped" for p in self._passed):
-            slots = [_slot(p, p.offset) for p in self._passed]
-            self._prepare(driver, slots, layout.nbytes, device.info)
+            self._prepare(driver, [*map(_slot, self._passed)], layout.nbytes, device.info)
         self._use(function)
 
     def __repr__(self) -> str:
@@ -68,6 +67,8 @@ class Kernel(_fast.Launcher):
         launch, arrays = self._checked(args, geometry_of(grid, block, shared, cluster))
         program = Program(self.device, [launch])
         handle = None if stream is None else frameworks.stream_handle(stream, self.device)
+        if any(array._span.root.movable for array in arrays):  # a rebuild gives symbols new places
+            return lambda: self._run(Program(self.device, [launch]), arrays, handle)
         foreign = [array for array in arrays if array._framework]
         # An array from dev.array(tensor) has a framework, but not that framework's type.
         leader = next((a for a in args if frameworks.shares_stream(a)), None)
@@ -170,7 +171,8 @@ def layout_of(signature: Signature) -> KernelArguments:
     return arguments
 
 
-def _slot(parameter: Parameter, offset: int) -> tuple[Any, int, int, list[int], int]:
+def _slot(parameter: Parameter) -> tuple[Any, int, int, list[int], int]:
+    offset = parameter.offset
     if parameter.kind != "pointer":
         return native.number(checks.value_dtype(parameter)), offset, 1, [], 0
     words = [dlpack.dtype_word(dtype_of(name)) for name in parameter.type.dtypes]

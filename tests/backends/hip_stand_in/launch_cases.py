@@ -252,3 +252,14 @@ def test_symbols_and_bound_calls_follow_a_rebuild(dev, x, runtime):
 def test_an_unknown_architecture_is_an_error_not_a_crash(dev, arch):
     with pytest.raises(kr.Error, match=f"hiprtc cannot compile for {arch[:-1]}"):
         kr.compile(kr.Source(text=SOURCE, arch=arch), device=dev)
+
+
+def test_a_bound_call_on_a_symbol_follows_a_rebuild(dev, x, runtime):
+    module = kr.compile(kr.Source(text=SOURCE), device=dev, kernels="put<float>")
+    put, weights = module["put<float>"], module.symbol("weights")
+    bound = put.bind(weights, 1, grid=1, block=1)
+    module["put<int>"]
+    bound()
+    put(weights, 1, grid=1, block=1)
+    first, second = runtime.launches()
+    assert first == second
