@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernelrig as kr
+from kernelrig.plan.symbolic import term_of
 from kernelrig.plan.terms import Term, evaluate, show
 
 OPERATORS = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
@@ -30,7 +31,7 @@ def test_a_stored_term_computes_what_python_does(tree, m, n):
     except ZeroDivisionError:
         return
     symbolic = compute(tree, dict(zip("mn", kr.symbols("m n"), strict=True)))
-    term = msgspec.json.decode(msgspec.json.encode(getattr(symbolic, "term", symbolic)), type=Term)
+    term = msgspec.json.decode(msgspec.json.encode(term_of(symbolic)), type=Term)
     assert evaluate(term, {"m": m, "n": n}) == expected
     assert eval(show(term), {"m": m, "n": n}) == expected
 
@@ -38,9 +39,9 @@ def test_a_stored_term_computes_what_python_does(tree, m, n):
 def test_arithmetic_is_range_checked():
     (n,) = kr.symbols("n")
     with pytest.raises(kr.ArgumentError, match="overflows 64 bits"):
-        evaluate((n * n).term, {"n": 2**32})
+        evaluate(term_of(n * n), {"n": 2**32})
     with pytest.raises(kr.ArgumentError, match="undefined"):
-        evaluate((8 // n).term, {"n": 0})
+        evaluate(term_of(8 // n), {"n": 0})
 
 
 @pytest.mark.parametrize(
@@ -57,3 +58,11 @@ def test_arithmetic_is_range_checked():
 def test_what_cannot_be_data_is_refused(misuse, message):
     with pytest.raises(kr.ArgumentError, match=message):
         misuse(*kr.symbols("n"))
+
+
+def test_a_tilde_negates_a_condition_and_complements_a_mask():
+    n, step = kr.symbols("n step")
+    values = {"n": 100, "step": 32}
+    assert evaluate(term_of((n + step - 1) & ~(step - 1)), values) == 128
+    assert evaluate(term_of(~((n > 5) & (step > 5))), values) == 0
+    assert evaluate(term_of(~(n < 5)), values) == 1

@@ -82,7 +82,8 @@ def scalar_bytes(value: object, dtype: DType) -> bytes:
             converted = np.array(complex(number) if kind == "complex" else float(number), dtype)
     except OverflowError:
         raise ArgumentError(f"got an integer too large for {dtype.name}") from None
-    if not np.isfinite(converted) and math.isfinite(abs(number)):
+    is_lost = np.isnan(converted) and not math.isnan(abs(number))  # a type may have no infinity
+    if is_lost or (not np.isfinite(converted) and math.isfinite(abs(number))):
         raise ArgumentError(f"got {number}, which overflows {dtype.name}")
     return converted.tobytes()
 

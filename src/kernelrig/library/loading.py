@@ -58,7 +58,7 @@ class Library:
 
 
 def load(
-    source: str | os.PathLike[str] | bytes | None = None,
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview | None = None,
     *,
     key: str | None = None,
     eager: bool = False,
@@ -71,8 +71,8 @@ def load(
     """
     if source is not None and key is not None:
         raise ArgumentError("load takes a file or key=, not both")
-    if isinstance(source, bytes):
-        data, name = source, "the bundle"
+    if isinstance(source, bytes | bytearray | memoryview):
+        data, name = bytes(source), "the bundle"
     elif source is not None:
         data, name = bundle.read_file(Path(source)), str(source)
     else:

@@ -57,6 +57,8 @@ class DeviceArray:
         return f"<DeviceArray {self.dtype}{list(self.shape)} on {self.device.id}>"
 
     def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array without axes has no len()")
         return self.shape[0]
 
     @property
@@ -96,8 +98,8 @@ class DeviceArray:
     ) -> DeviceArray:
         """A view of any type and shape that starts `offset` bytes into this contiguous array."""
         self._require_contiguous("window")
-        sizes = shape_of(shape)
-        if strides is not None and len(shape_of(strides)) != len(sizes):
+        sizes, strides = shape_of(shape), None if strides is None else shape_of(strides)
+        if strides is not None and len(strides) != len(sizes):
             raise ArgumentError(f"strides {strides} do not fit the shape {sizes}")
         view = self._view(offset, sizes, dtype_of(dtype), strides)
         if not 0 <= offset <= self.nbytes - view._span.nbytes:
@@ -136,11 +138,12 @@ class DeviceArray:
         return np.asarray(strided(raw, self.shape, self.dtype, self.strides), order="C")
 
     def copy_from(self, source: DeviceArray | npt.ArrayLike) -> None:
-        """Overwrite this contiguous array with one of the same type and shape."""
+        """Overwrite this contiguous array with one of the same type and shape. One may be flat."""
         self._require_writable("copy_from")
         if not isinstance(source, DeviceArray):
             source = np.asarray(source, None if hasattr(source, "dtype") else self.dtype, order="C")
-        if source.dtype != self.dtype or source.size != self.size:
+        is_reshaped = source.shape != self.shape and min(source.ndim, self.ndim) > 1
+        if source.dtype != self.dtype or source.size != self.size or is_reshaped:
             raise ArgumentError(
                 f"cannot copy {source.dtype}{list(source.shape)} to {self.dtype}{list(self.shape)}"
             )
@@ -149,7 +152,7 @@ class DeviceArray:
             return
         if not isinstance(source, DeviceArray):
             backend.upload(self._span, source.reshape(-1).view(np.uint8))
-        elif source.device is self.device and source.is_contiguous:
+        elif source.device is self.device and source.is_contiguous and not self._overlaps(source):
             backend.copy(self._span, source._span, self._stream())
         else:
             self.copy_from(source.numpy())
@@ -161,10 +164,15 @@ class DeviceArray:
             pattern = shortest_pattern(scalar_bytes(value, self.dtype))
         except ArgumentError as error:
             raise ArgumentError(f"fill: the array is {self.dtype}, {error}") from None
-        if len(pattern) > 4:
-            self.copy_from(np.broadcast_to(np.array(value, self.dtype), self.shape))
+        if len(pattern) not in (1, 2, 4) or self.alignment < len(pattern):  # no driver fills those
+            self.copy_from(np.frombuffer(pattern * (self.nbytes // len(pattern)), self.dtype))
         elif self.size:
             self.device._backend.fill(self._span, pattern, self._stream())
+
+    def _overlaps(self, other: DeviceArray) -> bool:
+        ours, theirs = self._span, other._span
+        is_comparable = ours.root is theirs.root or ours.root.address != 0
+        return is_comparable and -ours.nbytes < ours.address - theirs.address < theirs.nbytes
 
     def _require_contiguous(self, action: str) -> None:
         if not self.is_contiguous:

@@ -127,7 +127,7 @@ def device(spec: str | Device | None = None) -> Device:
     if spec in _devices:
         return _devices[spec]
     with _opening:
-        info = backends.find(spec)
+        info = backends.find(None if spec is None else str(spec))
         return _devices.setdefault(info.id, Device(info))
 
 

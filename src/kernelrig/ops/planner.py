@@ -216,9 +216,9 @@ class Planner:
         if isinstance(value, PlanArray):
             return value._view
         if isinstance(value, Expr):
-            if isinstance(value.term, str) and value.term in self._scalars:
-                return model.ScalarArgument(value.term, self._scalars[value.term])
-            return model.Number(value.term)
+            if isinstance(value._term, str) and value._term in self._scalars:
+                return model.ScalarArgument(value._term, self._scalars[value._term])
+            return model.Number(value._term)
         if isinstance(value, np.generic | np.ndarray):
             is_struct = kind_of(dtype_of(value.dtype)) == "struct"
             return model.Constant(None if is_struct else value.dtype.name, value.tobytes())

@@ -214,8 +214,9 @@ class CallableOp(_fast.Dispatcher):
             (name, ArrayLayout(array.dtype, array.shape, array.strides), _alignment(array))
             for name, array in arrays.items()
         )
-        numbers = {name: value for name, value in given.items() if name not in interface.slots}
         try:
+            sizes = {name: value for name, value in given.items() if name not in interface.slots}
+            numbers = interface.checked(sizes) if sizes else {}
             for spec in interface.scalars:
                 seen = spec.rounded(given[spec.name])
                 numbers[spec.name] = seen if spec.name in self._keyed else 0

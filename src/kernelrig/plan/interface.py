@@ -155,12 +155,22 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
             for term, result in equations:
                 solve(term, result, values)
         values = self._with_defaults(values)
+        for name in self.sizes:
+            if int(values[name]) < 0:
+                raise ArgumentError(f"the arrays are too small: {name} would be {values[name]}")
         for spec in specs:
             _check_fit(spec, arrays[spec.name], values)
         return values
 
     def complete(self, given: Mapping[str, object]) -> dict[str, Value]:
         """The values of a problem, from those that a user gave."""
+        values = self._with_defaults(self.checked(given))
+        # As a call would have them: the stride of an axis of one element means nothing.
+        layouts = {spec.name: spec.layout(values) for spec in self.arrays}
+        return self.bind(layouts, {n: v for n, v in values.items() if n not in self.stride_symbols})
+
+    def checked(self, given: Mapping[str, object]) -> dict[str, Value]:
+        """Sizes, statics, scalars and strides that a user gave, as plain values."""
         scalars = {spec.name: spec for spec in self.scalars}
         names = (*self.sizes, *self.statics, *scalars, *self.stride_symbols)
         values: dict[str, Value] = {}
@@ -177,10 +187,7 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
                 values[name] = int(value)
             else:
                 raise ArgumentError(f"{name} is a whole number from 0 up, got {value!r}")
-        values = self._with_defaults(values)
-        # As a call would have them: the stride of an axis of one element means nothing.
-        layouts = {spec.name: spec.layout(values) for spec in self.arrays}
-        return self.bind(layouts, {n: v for n, v in values.items() if n not in self.stride_symbols})
+        return values
 
     def _with_defaults(self, values: dict[str, Value]) -> dict[str, Value]:
         for name, choices in self.statics.items():

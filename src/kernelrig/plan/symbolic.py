@@ -30,11 +30,11 @@ class Expr:
     __array_ufunc__ = None  # NumPy's scalars must leave the arithmetic to us
 
     def __init__(self, term: Term, *, is_float: bool = False, depth: int = 1, nodes: int = 1):
-        self.term = term
+        self._term = term
         self._is_float, self._depth, self._nodes = is_float, depth, nodes
 
     def __repr__(self) -> str:
-        return terms.show(self.term)
+        return terms.show(self._term)
 
     def __bool__(self) -> NoReturn:
         raise ArgumentError(
@@ -56,7 +56,8 @@ class Expr:
         return 0 - self
 
     def __invert__(self) -> Expr:
-        return self == 0
+        """The opposite of a condition. Of any other integer, its complement, as for a mask."""
+        return self == 0 if _is_condition(self._term) else -1 - self
 
     def __lshift__(self, bits: int) -> Expr:
         return self * (1 << bits)
@@ -85,6 +86,12 @@ class Expr:
 Size: TypeAlias = int | Expr
 
 
+def _is_condition(term: Term) -> bool:
+    if isinstance(term, terms.Node) and term.op in ("&", "|"):
+        return all(side in (0, 1) or _is_condition(side) for side in (term.left, term.right))
+    return isinstance(term, terms.Node) and term.op in _COMPARISONS
+
+
 def _lift(value: object) -> Expr:
     if isinstance(value, Expr):
         return value
@@ -102,7 +109,7 @@ def _apply(op: Operator, left: object, right: object) -> Expr:
     depth, nodes = 1 + max(a._depth, b._depth), 1 + a._nodes + b._nodes
     if depth > MAX_DEPTH or nodes > MAX_NODES:
         raise ArgumentError(f"an expression may nest {MAX_DEPTH} deep and have {MAX_NODES} parts")
-    return Expr(terms.combine(op, a.term, b.term), depth=depth, nodes=nodes)
+    return Expr(terms.combine(op, a._term, b._term), depth=depth, nodes=nodes)
 
 
 def term_of(size: object) -> Term:
@@ -110,7 +117,7 @@ def term_of(size: object) -> Term:
     lifted = _lift(size)
     if lifted._is_float:
         raise ArgumentError(f"expected an integer, got {size!r}")
-    return lifted.term
+    return lifted._term
 
 
 def size_of(term: Term) -> Size:
@@ -149,4 +156,4 @@ def maximum(first: Size, *others: Size) -> Size:
 def _reduce(op: Operator, result: Size, others: tuple[Size, ...]) -> Size:
     for other in others:
         result = _apply(op, result, other)
-    return result.term if isinstance(result, Expr) and isinstance(result.term, int) else result
+    return result._term if isinstance(result, Expr) and isinstance(result._term, int) else result
