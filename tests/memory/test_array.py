@@ -36,3 +36,8 @@ def test_a_device_is_named_not_numbered():
 def test_infinity_does_not_become_nan(best):
     with pytest.raises(kr.ArgumentError, match="overflows float8_e4m3fn"):
         best.empty(1, "float8_e4m3fn").fill(np.inf)
+
+
+def test_numpy_is_told_to_copy(best):
+    with pytest.raises(TypeError, match=r"copy it with \.numpy"):
+        np.allclose(best.zeros(3), 0)

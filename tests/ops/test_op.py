@@ -66,9 +66,13 @@ def test_a_call_that_does_not_fit_is_refused(best, built):
     x = best.zeros((10, 5))
     built(x)
     for call, error, message in [
-        (lambda: built(x.T), kr.ArgumentError, "'x' has strides"),
-        (lambda: built(x[0]), kr.ArgumentError, "'x' has 2 axes"),
-        (lambda: built(x, out=x[:9]), kr.ArgumentError, r"'y' has shape \(m, H\) = \(10, 5\)"),
+        (lambda: built(x.T), kr.ArgumentError, "'x' must have strides"),
+        (lambda: built(x[0]), kr.ArgumentError, r"'x' must have shape \(m, H\), got"),
+        (
+            lambda: built(x, out=x[:9]),
+            kr.ArgumentError,
+            r"'y' must have shape \(m, H\) = \(10, 5\)",
+        ),
         (lambda: built(x, out=best.zeros((10, 5), "int32")), kr.ArgumentError, "'y' is float32"),
         (lambda: built(best.zeros((10, 5), "int8")), kr.ArgumentError, "value of T 'int8'"),
         (lambda: built(x, alhpa=2), kr.ArgumentError, "did you mean 'alpha'"),
@@ -140,7 +144,7 @@ def test_a_derived_size_is_solved_and_a_wide_value_filled(device):
     op = kr.Op("constant", args=args)
     op.plan()(lambda p, y: p.fill(y, 0.1))
     assert op.build()(device.zeros(38)).numpy().tolist() == [0.1] * 11
-    with pytest.raises(kr.ArgumentError, match="'x' has shape"):
+    with pytest.raises(kr.ArgumentError, match="'x' must have shape"):
         op.build()(device.zeros(39))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
@@ -136,6 +136,9 @@ class DeviceArray:
         if raw.size:
             self.device._backend.download(raw, self._span)
         return np.asarray(strided(raw, self.shape, self.dtype, self.strides), order="C")
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise TypeError(f"NumPy cannot read an array on {self.device.id}: copy it with .numpy()")
 
     def copy_from(self, source: DeviceArray | npt.ArrayLike) -> None:
         """Overwrite this contiguous array with one of the same type and shape. One may be flat."""

@@ -140,7 +140,9 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
         for spec in specs:
             array = arrays[spec.name]
             if len(array.shape) != len(spec.shape):
-                raise ArgumentError(f"{spec.name!r} has {len(spec.shape)} axes, got {array.shape}")
+                raise ArgumentError(
+                    f"{spec.name!r} must have shape {_shown(spec)}, got {array.shape}"
+                )
             if spec.dtype in self.statics:
                 values.setdefault(spec.dtype, array.dtype.name)
             equations += zip(spec.shape, array.shape, strict=True)
@@ -223,16 +225,21 @@ def _densest_strides(spec: ArraySpec, values: dict[str, Value]) -> None:
         solve(spec.strides[axis], 1 if is_innermost and sizes[axis] <= 1 else reach, values)
 
 
+def _shown(spec: ArraySpec) -> str:
+    return f"({', '.join(map(show, spec.shape))})"
+
+
 def _check_fit(spec: ArraySpec, array: ArrayLayout, values: Values) -> None:
     expected = spec.layout(values)
     if array.dtype != expected.dtype:
         raise ArgumentError(f"{spec.name!r} is {expected.dtype}, got {array.dtype}")
     if array.shape != expected.shape:
-        named = ", ".join(map(show, spec.shape))
+        named = f"{_shown(spec)} = " if spec.shape != expected.shape else ""
         raise ArgumentError(
-            f"{spec.name!r} has shape ({named}) = {expected.shape}, got {array.shape}"
+            f"{spec.name!r} must have shape {named}{expected.shape}, got {array.shape}"
         )
     if not same_layout(array.shape, array.strides, expected.strides):
         raise ArgumentError(
-            f"{spec.name!r} has strides {expected.strides}, got {array.strides}: make it contiguous"
+            f"{spec.name!r} must have strides {expected.strides}, got {array.strides}: "
+            "make it contiguous"
         )
