@@ -208,6 +208,22 @@ def test_a_notebook_may_define_a_plan_again(device):
     assert op.build()(out=device.zeros(1)).numpy().tolist() == [2]
 
 
+def test_a_word_is_no_block_size(best):
+    op = kr.Op("a", SOURCE, args={"y": kr.Out("float32", 1)})
+    op.plan()(lambda p, y: p.launch("scale", y, grid=1, block="BLOCK"))
+    with pytest.raises(kr.OpError, match="got 'BLOCK'"):
+        op.build()(out=best.zeros(1))
+
+
+def test_opencl_says_what_stands_for_a_symbol(device):
+    if device.info.backend != "opencl":
+        pytest.skip("this back end has symbols")
+    op = kr.Op("a", SOURCE, args={"y": kr.Out("float32", 1)})
+    op.plan()(lambda p, y: p.copy(y, p.symbol("taps")))
+    with pytest.raises(kr.OpError, match="__constant pointer"):
+        op.build()(out=device.zeros(1))
+
+
 def test_a_kernel_is_no_op_file(tmp_path):
     (tmp_path / "a.cu").write_text("__global__ void a() {}")
     with pytest.raises(kr.ArgumentError, match="is a kernel: give the Python file"):

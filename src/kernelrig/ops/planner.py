@@ -102,6 +102,8 @@ class Planner:
 
     def symbol(self, name: str, kernel: PlanKernel | None = None) -> model.Symbol:
         """A `__constant__` or `__device__` variable of the plan's source, or of `kernel`'s."""
+        if self.device.backend == "opencl":
+            raise ArgumentError("OpenCL has no p.symbol: pass the array as a __constant pointer")
         return model.Symbol(kernel.binary if kernel else self._binary_of(None, None), name)
 
     def launch(
@@ -234,7 +236,7 @@ def _memory(value: PlanArray | model.Symbol) -> model.View | model.Symbol:
 
 
 def _dimensions(name: str, value: Size | Sequence[Size]) -> model.Terms:
-    sizes = value if isinstance(value, Sequence) else (value,)
+    sizes = value if isinstance(value, Sequence) and not isinstance(value, str) else (value,)
     if not 1 <= len(sizes) <= 3:
         raise ArgumentError(f"{name}= takes one to three sizes, got {len(sizes)}")
     return tuple(map(term_of, sizes))
