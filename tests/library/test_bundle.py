@@ -69,6 +69,7 @@ def test_any_cut_or_changed_byte_is_refused(data):
             ),
             "not there",
         ),
+        (lambda good: sealed(good[52:].replace(b"\xa6binary\0", b"\xa6binary\7")), "not there"),
     ],
 )
 def test_a_bad_bundle_is_named_for_what_it_is(make, message):

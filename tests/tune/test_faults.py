@@ -109,8 +109,11 @@ def test_stopping_a_run_in_an_endless_kernel(best, tmp_path, blow):
     words = ["tune", FAULTS, "--plan=sound", "--plan=endless", "--device", best.id]
     words += ["--shape=n=64", "--shape=n=1000", "--results", results]
     with started("-m", "kernelrig", *words, "--timeout=1000") as process:
-        wait_until(lambda: count_valid(results) == 6)  # three distinct variants of each problem
-        time.sleep(0.5)
+        # Each problem has three distinct variants. The endless one runs after the fourth, or later.
+        wait_until(lambda: count_valid(results) >= 4)
+        finished = 0
+        while finished != (finished := count_valid(results)):
+            time.sleep(1.5)
         workers = psutil.Process(process.pid).children()
         process.send_signal(blow)
         stdout, stderr = process.communicate(timeout=2 if blow == signal.SIGINT else 10)
@@ -124,9 +127,7 @@ def test_stopping_a_run_in_an_endless_kernel(best, tmp_path, blow):
     else:
         resumed = command(*words, "--timeout=1", "--json")
         assert resumed.status == 0
-        assert [(c["status"], c["cached"]) for c in resumed.candidates] == [
-            *[("ok", True)] * 6,
-            ("skipped", True),
-            *[("ok", True)] * 6,
-            ("timeout", False),
-        ]
+        statuses = [each["status"] for each in resumed.candidates]
+        assert statuses == [*["ok"] * 6, "skipped", *["ok"] * 6, "timeout"]
+        repeated = [each["status"] for each in resumed.candidates if not each["cached"]]
+        assert repeated == [*["ok"] * 2 * (6 - finished), "timeout"]  # two names for each variant

@@ -39,7 +39,7 @@ def _options(
     pass
 
 
-def main() -> None:
+def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # as on stderr: a µ must not cost a run its table
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -10,7 +10,7 @@ import typer
 from rich.cells import cell_len
 from rich.console import Console
 
-BAD_VERDICT, BAD_INPUT, INTERRUPTED = 1, 2, 130
+BAD_VERDICT, BAD_INPUT = 1, 2
 _PIPED_WIDTH = 10_000  # so that a pipe gets one line for each row
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]

@@ -9,10 +9,9 @@ from typer import Argument, Option
 
 from kernelrig import suites
 from kernelrig import tune as tuning
-from kernelrig.cli import parsing, progress, tables
+from kernelrig.cli import INTERRUPTED, parsing, progress, tables
 from kernelrig.cli.output import (
     BAD_VERDICT,
-    INTERRUPTED,
     Json,
     print_json,
     print_table,

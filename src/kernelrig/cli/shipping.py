@@ -75,20 +75,21 @@ def ship(
         ["op", "problem", "device", "variant", ">µs", ">loss", "serves"],
         [
             (
-                *(each.problem.op, each.problem, each.problem.device.name, each.candidate),
-                *(
-                    f"{each.candidate.time_us:.1f}",
-                    f"{each.loss:.1%}",
-                    _reach(each.candidate.coverage),
-                ),
+                each.problem.op,
+                each.problem,
+                each.problem.device.name,
+                each.candidate,
+                f"{each.candidate.time_us:.1f}",
+                f"{each.loss:.1%}",
+                _reach(each.candidate.coverage),
             )
             for each in shipment.served
         ],
     )
     worst = max(each.loss for each in shipment.served)
     say(
-        f"\nWrote {', '.join(map(str, shipment.files))}: {shipment.variants} variants in "
-        f"{shipment.binaries} binaries, at a loss of at most {worst:.1%}"
+        f"\nWrote {', '.join(map(str, shipment.files))}. Variants: {shipment.variants}; "
+        f"binaries: {shipment.binaries}; greatest loss: {worst:.1%}"
     )
 
 
@@ -134,8 +135,13 @@ def inspect(
         ],
         [
             (
-                *(k["name"], k["arch"], k["registers"], k["shared_nbytes"], k["spill_nbytes"]),
-                *(_parameters(k["params"]), len(k["hidden"]) or None),
+                k["name"],
+                k["arch"],
+                k["registers"],
+                k["shared_nbytes"],
+                k["spill_nbytes"],
+                _parameters(k["params"]),
+                len(k["hidden"]) or None,
             )
             for k in document["kernels"]
         ],

@@ -60,7 +60,8 @@ def _print_winners(problems: Sequence[ProblemResult]) -> None:
     for problem in problems:
         best, baseline_us = problem.best, problem.baseline_us
         if best is None:
-            rows.append([problem, "no valid candidate", *[None] * 7, _tally(problem)])
+            verdict = "not finished" if problem.note else "no valid candidate"
+            rows.append([problem, verdict, *[None] * 7, _tally(problem)])
             continue
         speedup = f"{baseline_us / best.time_us:.2f}x" if baseline_us and best.time_us else None
         ties = sum(candidate.tied for candidate in problem.candidates[1:])
@@ -119,18 +120,15 @@ def print_compiled(entries: Sequence[Compiled]) -> None:
         ["arch", "statics", "candidate", "status", ">registers", ">shared B", ">spilled B"],
         [
             (
-                *(
-                    entry.arch,
-                    assignments(entry.statics),
-                    f"{entry.plan} {assignments(entry.config)}",
-                    entry.status,
-                ),
+                entry.arch,
+                assignments(entry.statics),
+                f"{entry.plan} {assignments(entry.config)}",
+                entry.status,
                 *(most(entry, name) for name in ("registers", "shared_nbytes", "spill_nbytes")),
             )
             for entry in entries
         ],
     )
-    for detail in list(
-        dict.fromkeys(e.detail for e in entries if e.status not in ("ok", "skipped"))
-    )[:_CAUSES]:
+    causes = dict.fromkeys(e.detail for e in entries if e.status not in ("ok", "skipped"))
+    for detail in list(causes)[:_CAUSES]:
         say(f"\n{detail}", "red")

@@ -10,7 +10,7 @@ from kernelrig.abi.signature import Binary
 from kernelrig.errors import ArgumentError, FormatError
 from kernelrig.plan.coverage import Coverage
 from kernelrig.plan.interface import Interface
-from kernelrig.plan.model import Plan
+from kernelrig.plan.model import LaunchStep, Plan
 from kernelrig.plan.terms import Value
 
 FORMAT_VERSION = 1
@@ -110,5 +110,11 @@ def _check(entry: Entry, binaries: int) -> None:
     rows_fit = all(
         0 <= r.variant < len(entry.variants) and r.values.keys() == names for r in entry.rows
     )
-    if not rows_fit or any(not 0 <= i < binaries for v in entry.variants for i in v.binaries):
+    if not rows_fit or not all(_fits(variant, binaries) for variant in entry.variants):
         raise ArgumentError(f"the table of {interface.name} refers to what is not there")
+
+
+def _fits(variant: Variant, binaries: int) -> bool:
+    launches = (step for step in variant.plan.steps if isinstance(step, LaunchStep))
+    steps_fit = all(0 <= step.binary < len(variant.binaries) for step in launches)
+    return steps_fit and all(0 <= place < binaries for place in variant.binaries)
