@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from kernelrig.errors import ArgumentError
 
-__all__ = ["MAX_DEPTH", "Layout", "array", "part", "sequence", "union"]
+__all__ = ["Layout", "array", "part", "sequence", "union"]
 
 MAX_DEPTH = 64  # of sequences and unions inside one another
 _MIN_NBYTES = 4  # some back ends cannot allocate nothing

@@ -122,7 +122,7 @@ class HostCopies(ArgumentCopies):
     """Of NumPy arrays, and of torch tensors on the CPU."""
 
     def __init__(self, originals: Sequence[Any], touched: int | None = None) -> None:
-        self._originals = originals
+        self._originals = originals  # kept alive, as `_load` reads them by address
         bounds = [_host_bounds(original) for original in originals]
         self._regions = _regions([(None, start, stop) for _, start, stop in bounds])
         sizes = [region.stop - region.start for region in self._regions]
