@@ -93,3 +93,23 @@ def test_identical_embedded_bundles_count_once():
         kr.load(key="twice")
     with pytest.raises(kr.ArgumentError, match="did you mean 'twice'"):
         kr.load(key="twise")
+
+
+@pytest.mark.parametrize(
+    ("arch", "expected"),
+    [
+        ("gfx942:sramecc+:xnack-", ["gfx942:xnack-", "gfx942"]),
+        ("gfx942:sramecc+:xnack+", ["gfx942:xnack+", "gfx942"]),
+        ("gfx90a:sramecc+:xnack-", ["gfx90a"]),
+    ],
+)
+def test_amd_target_features_decide_which_code_runs(best, arch, expected):
+    archs, replace = ["gfx942", "gfx942:xnack+", "gfx942:xnack-", "gfx90a"], msgspec.structs.replace
+    contents = bundle.decode(SAMPLE.read_bytes(), "")
+    (entry,) = contents.ops
+    variants = tuple(replace(entry.variants[0], backend="hip", arch=each) for each in archs)
+    rows = tuple(replace(entry.rows[0], variant=index) for index in range(len(archs)))
+    ops = (replace(entry, variants=variants, rows=rows),)
+    op = kr.load(bundle.encode(replace(contents, ops=ops))).scale
+    card = kr.Device(replace(best.info, backend="hip", arch=arch))  # never opened
+    assert [archs[row.variant] for row in op._rows_for(card)] == expected

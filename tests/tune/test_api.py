@@ -16,3 +16,13 @@ import kernelrig as kr
 def test_a_mistaken_call_is_explained(call, message):
     with pytest.raises(kr.ArgumentError, match=message):
         call(kr.load_op(OPS / "triple.py"))
+
+
+def test_a_problem_too_large_for_the_device_is_named_and_the_rest_go_on(best, tmp_path):
+    log = tmp_path / "gemms.log"
+    log.write_text("".join(f"rocblas-bench -f gemm -m {n} -n {n} -k 8\n" for n in (10**6, 8)))
+    problems = kr.suites.problems_of(kr.suites.read_workload(log))
+    huge, small = kr.tune.bench(problems[0].op, problems, plan="tiled", device=best).problems
+    assert (huge.best, huge.label[-8:]) == (None, "(line 1)")
+    assert huge.note.startswith(f"too large for {best.id}")
+    assert small.best.status == "ok"
