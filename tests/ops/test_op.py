@@ -184,6 +184,8 @@ Y = {"y": kr.Out("float32", "n")}
         (lambda op: op.reference(lambda n: n), r"@op.reference\(\) with its parentheses"),
         (lambda op: op.baseline("torch"), r"@op.baseline\(\) with .* keywords only"),
         (lambda op: op.inputs(lambda rng: {}), r"@op.inputs\(\) with its parentheses"),
+        (lambda op: op.flops(lambda m: m), r"@op.flops\(\) with its parentheses"),
+        (lambda op: op.nbytes(lambda m: m), r"@op.nbytes\(\) with its parentheses"),
         (lambda op: op.plan({"BLOCK": [64]}), "tunables are keywords"),
         (lambda op: op.plan("BLOCK < 99", BLOCK=[64]), "constraints are functions"),
         (lambda op: op.plan(archs="sm_90"), r"archs= takes a list: \['sm_90'\]"),

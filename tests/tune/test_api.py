@@ -26,3 +26,13 @@ def test_a_problem_too_large_for_the_device_is_named_and_the_rest_go_on(best, tm
     assert (huge.best, huge.label[-8:]) == (None, "(line 1)")
     assert huge.note.startswith(f"too large for {best.id}")
     assert small.best.status == "ok"
+
+
+def test_the_work_that_an_op_declares_gives_its_rates(best):
+    op = kr.load_op(OPS / "triple.py")
+    op.flops()(lambda n: 7 * n)
+    op.nbytes()(lambda n: 5 * n)
+    (problem,) = kr.tune.bench(op, {"n": 1000}, plan="multiplying", device=best).problems
+    timing = problem.best.timing
+    assert timing.tflops == pytest.approx(7000 / timing.time_us / 1e6)
+    assert timing.gbps == pytest.approx(5000 / timing.time_us / 1e3)

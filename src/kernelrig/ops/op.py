@@ -180,15 +180,25 @@ class Op:
 
         return add
 
-    def flops(self, function: Function) -> Function:
+    def flops(self, *misplaced: Never) -> Callable[[Function], Function]:
         """Count a problem's floating-point operations, for TFLOP/s and the roofline."""
-        self._truth.flops = Asker.of(function, self._numbers())
-        return function
+        _refuse_positional("flops", misplaced)
 
-    def nbytes(self, function: Function) -> Function:
+        def add(function: Function) -> Function:
+            self._truth.flops = Asker.of(function, self._numbers())
+            return function
+
+        return add
+
+    def nbytes(self, *misplaced: Never) -> Callable[[Function], Function]:
         """Count the bytes that a problem must move, where that is not each argument once."""
-        self._truth.nbytes = Asker.of(function, self._numbers())
-        return function
+        _refuse_positional("nbytes", misplaced)
+
+        def add(function: Function) -> Function:
+            self._truth.nbytes = Asker.of(function, self._numbers())
+            return function
+
+        return add
 
     def problem(
         self, shape: Mapping[str, object], *, label: str | None = None, calls: int = 1

@@ -33,8 +33,8 @@ def _define(name: str, *batch: str) -> kr.Op:
     op.reference(on="torch")(_expected_by_torch)
     op.baseline(on="numpy")(_numpy_gemm)
     op.baseline(on="torch")(_torch_gemm)
-    op.flops(_flops)
-    op.nbytes(_nbytes)
+    op.flops()(_flops)
+    op.nbytes()(_nbytes)
     return op
 
 
