@@ -62,6 +62,26 @@ def test_it_launches_on_torchs_current_stream(gpu, torch, module, how):
     assert y.item() == 1
 
 
+def test_a_copy_keeps_its_place_on_the_sources_stream(gpu, torch, module):
+    x, copy = torch.zeros(1, device="cuda"), gpu.zeros(1)
+    gpu.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        module["spin"](LONG, x, grid=1, block=1)
+        copy.copy_from(gpu.array(x))
+    assert copy.numpy() == 1  # not before the spin had set it
+
+
+def test_a_source_may_be_overwritten_once_its_copy_is_queued(gpu, torch, module):
+    x, copy, done = torch.ones(1, device="cuda"), gpu.zeros(1), gpu.zeros(1)
+    side = torch.cuda.Stream()
+    gpu.synchronize()
+    module["spin"](LONG, done, grid=1, block=1)
+    with torch.cuda.stream(side):
+        copy.copy_from(gpu.array(x))
+        x.fill_(2)
+    assert copy.numpy() == 1
+
+
 def test_launches_are_captured_in_a_graph(torch, module):
     x, y = torch.ones(1000, device="cuda"), torch.zeros(1000, device="cuda")
     bound, graph = module["add"].bind(x, y, 1000, **ALL), torch.cuda.CUDAGraph()

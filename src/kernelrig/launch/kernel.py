@@ -14,7 +14,7 @@ from kernelrig.errors import ArgumentError, LimitError, unknown
 from kernelrig.launch import _fast, checks, native
 from kernelrig.launch.geometry import check_limits, geometry_of
 from kernelrig.launch.program import Launch, Patch, Program, Ref
-from kernelrig.memory import dlpack, frameworks
+from kernelrig.memory import dlpack, frameworks, ordering
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.device import Device
 
@@ -100,9 +100,9 @@ class Kernel(_fast.Launcher):
     def _run(self, program: Program, arrays: Sequence[DeviceArray], stream: int | None) -> None:
         if stream is None:
             stream = frameworks.leading(arrays).stream(self.device)
-        frameworks.order(arrays, stream)
+        ordering.wait_for(arrays, stream)
         program.run((), stream)
-        frameworks.protect(arrays, stream)
+        ordering.protect(arrays, stream)
 
     def _value_bytes(self, index: int, value: object) -> bytes:
         with checks.blamed(self.signature, self._passed[index]):

@@ -11,9 +11,9 @@ import numpy as np
 import numpy.typing as npt
 
 from kernelrig.abi.dtypes import DType, DTypeLike, HostArray, dtype_of, scalar_bytes
-from kernelrig.backends.protocol import Span, Streams
+from kernelrig.backends.protocol import Span
 from kernelrig.errors import ArgumentError
-from kernelrig.memory import dlpack
+from kernelrig.memory import dlpack, ordering
 from kernelrig.memory.strides import (
     Shape,
     ShapeLike,
@@ -150,15 +150,22 @@ class DeviceArray:
             raise ArgumentError(
                 f"cannot copy {source.dtype}{list(source.shape)} to {self.dtype}{list(self.shape)}"
             )
-        backend = self.device._backend
         if not self.size:
             return
         if not isinstance(source, DeviceArray):
-            backend.upload(self._span, source.reshape(-1).view(np.uint8))
+            self.device._backend.upload(self._span, source.reshape(-1).view(np.uint8))
         elif source.device is self.device and source.is_contiguous and not self._overlaps(source):
-            backend.copy(self._span, source._span, self._stream())
+            self._copy_on_device(source)
         else:
             self.copy_from(source.numpy())
+
+    def _copy_on_device(self, source: DeviceArray) -> None:
+        """The two may belong to different frameworks, and each must see it in its own order."""
+        ours, theirs = self._stream(), source._stream()
+        ordering.follow(self.device, earlier=theirs, later=ours)
+        self.device._backend.copy(self._span, source._span, ours)
+        ordering.follow(self.device, earlier=ours, later=theirs)
+        ordering.protect([source], ours)
 
     def fill(self, value: object) -> None:
         """Set every element of this contiguous array."""
@@ -206,15 +213,12 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        where, backend = self.__dlpack_device__(), self.device._backend
+        where = self.__dlpack_device__()
         if copy or dl_device not in (None, where):
             raise BufferError("a device array is only shared in place")
-        # DLPack: -1 asks for no ordering; None and 1 are the default stream.
-        consumer = 0 if stream in (None, 1) else stream
-        if consumer not in (-1, self._stream()) and isinstance(backend, Streams):
-            ready = backend.create_event()
-            ready.record(self._stream())
-            ready.hold(consumer or 0)
+        if stream != -1:  # DLPack: that asks for no ordering; None and 1 are the default stream
+            consumer = 0 if stream is None or stream == 1 else stream
+            ordering.follow(self.device, earlier=self._stream(), later=consumer)
         address = self._span.address if self.size else 0
         described = dlpack.Description(
             address, where, self.dtype, self.shape, self.strides, self.readonly

@@ -10,12 +10,12 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kernelrig.abi.dtypes import DType
-from kernelrig.backends.protocol import Allocation, Span, Stream, Streams
+from kernelrig.backends.protocol import Allocation, Span, Stream
 from kernelrig.errors import ArgumentError
 from kernelrig.memory import dlpack
 from kernelrig.memory.array import DeviceArray
@@ -213,32 +213,6 @@ def shares_stream(value: object) -> bool:
     """Whether `value` is an array of a framework that has a current stream."""
     framework = framework_of(type(value))
     return framework is not None and framework.shares_stream
-
-
-def order(arrays: Sequence[DeviceArray], stream: Stream) -> None:
-    """Have `stream` wait for arrays that were only promised to be ready on our current stream."""
-    exposed = _exposed(arrays)
-    if exposed and (ours := exposed[0].device._stream()) != stream:
-        ready = cast(Streams, exposed[0].device._backend).create_event()
-        ready.record(ours)
-        ready.hold(stream)
-
-
-def _exposed(arrays: Sequence[DeviceArray]) -> list[DeviceArray]:
-    return [a for a in arrays if a._framework and not a._framework.shares_stream]
-
-
-def protect(arrays: Sequence[DeviceArray], stream: Stream) -> None:
-    """Keep arrays that their framework could free too early until `stream` has got this far."""
-    if exposed := _exposed(arrays):
-        held = exposed[0].device._in_use
-        with contextlib.suppress(IndexError):  # it is empty, or another thread emptied it
-            while (oldest := held.popleft())[0].done():
-                pass
-            held.appendleft(oldest)
-        finished = cast(Streams, exposed[0].device._backend).create_event()
-        finished.record(stream)
-        held.append((finished, exposed))
 
 
 def stream_handle(stream: Any, device: Device) -> Stream:

@@ -15,7 +15,7 @@ from kernelrig.errors import ArgumentError, NoVariantError, unknown
 from kernelrig.launch import _fast, native
 from kernelrig.launch.program import Program
 from kernelrig.memory import device as devices
-from kernelrig.memory import frameworks
+from kernelrig.memory import frameworks, ordering
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.device import Device
 from kernelrig.plan.executable import FULL_ALIGNMENT, Executable, alignment_symbol, environment
@@ -137,9 +137,9 @@ class CallableOp(_fast.Dispatcher):
             else arrays[spec.name]._span
             for spec in (*self._interface.inputs, *self._interface.outputs)
         ]
-        frameworks.order(used, handle)
+        ordering.wait_for(used, handle)
         resolved.program.run([*slots, None if scratch is None else scratch._span], handle)
-        frameworks.protect(used, handle)
+        ordering.protect(used, handle)
         if key is not None and resolved.program.steps is not None:
             self._remember(key, _fast.Route(resolved.program.steps, allocators, borrow))
         if out is not None:
