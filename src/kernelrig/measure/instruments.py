@@ -70,8 +70,9 @@ class Instruments:
     def __init__(self, device: Device) -> None:
         self.device = device
         names = ("checksum", "find_changed", "find_overwritten")
-        extra = ("gate", "nothing") if isinstance(device._backend, Streams) else ()
-        self.module = build(device, "memory.h", names + extra)
+        on_streams = ("gate", "nothing") if isinstance(device._backend, Streams) else ()
+        on_cpu = ("add_halves",) if device.info.kind == "cpu" else ()
+        self.module = build(device, "memory.h", names + on_streams + on_cpu)
         self._report = device.zeros(_REPORT_WORDS, np.uint32)
         self._open: list[tuple[Tally, int]] = []  # with the index that its chunk starts at
         self._comparer = functools.cache(self._make_comparer)

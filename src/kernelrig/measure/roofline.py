@@ -46,11 +46,16 @@ class _Peak:
 
 @functools.cache
 def _memory_peak(device: Device) -> _Peak:
-    """GB/s, reading or copying memory that is far larger than the cache."""
+    """GB/s, over memory that is far larger than the cache."""
     tools = instruments.instruments_of(device)
     half, amount = tools.ballast.nbytes // 2, tools.ballast.nbytes / 1e3
     copy = functools.partial(tools.ballast[:half].copy_from, tools.ballast[half : 2 * half])
-    return _Peak(device, [(tools.evict, amount), (copy, amount)])
+    work: list[tuple[Callable[[], object], float]] = [(tools.evict, amount), (copy, amount)]
+    if device.info.kind == "cpu":
+        words, grid = tools.ballast.window(0, half // 2, np.uint32), 4 * device.info.compute_units
+        add = tools.module["add_halves"].bind(words, half // 64, grid=grid, block=1)
+        work.append((add, 1.5 * amount))
+    return _Peak(device, work)
 
 
 def _arithmetic_peak(device: Device, dtype: DType) -> _Peak | None:

@@ -32,13 +32,25 @@ KERNEL find_changed(GLOBAL const u8* memory, u64 offset, GLOBAL const u8* origin
 
 // Adds up the memory. Reading also evicts, and unlike writing leaves no dirty lines behind it.
 KERNEL checksum(GLOBAL const uint4* memory, u64 count, GLOBAL u32* report, u32 slot) {
-    u32 sum = 0;
+    uint4 lanes = {0, 0, 0, 0};
     FOR_EACH(i, count) {
+#ifdef __OPENCL_VERSION__
+        lanes += memory[i];
+#else
         const uint4 v = memory[i];
-        sum += v.x + 3 * v.y + 5 * v.z + 7 * v.w;
+        lanes.x += v.x, lanes.y += v.y, lanes.z += v.z, lanes.w += v.w;
+#endif
     }
+    const u32 sum = lanes.x + 3 * lanes.y + 5 * lanes.z + 7 * lanes.w;
     if (sum) atomicAdd(report + slot, sum);
 }
+
+#if ON_CPU
+// A few cores move the most data with several streams, writing where they have just read.
+KERNEL add_halves(GLOBAL uint16* memory, u64 half_count) {
+    FOR_EACH(i, half_count) memory[i] += memory[half_count + i];
+}
+#endif
 
 #ifndef __OPENCL_VERSION__
 KERNEL nothing() {}
