@@ -181,3 +181,15 @@ def test_a_scalar_that_no_probe_could_change_keeps_its_tuned_value(best, tmp_pat
     capped = kr.load(kr.ship.ship(tmp_path / "runs.db", tmp_path / "ops.krig").files[0]).capped
     assert capped.supports(best.zeros(65), 2)
     assert "no probe could try another factor" in capped.explain(best.zeros(65), 7.5)
+
+
+@pytest.mark.parametrize("other", [300_000, 150_000], ids=["the problem", "its probes"])
+@pytest.mark.parametrize("later", ["runs.db", "later.db"])
+def test_a_fault_still_counts_once_its_problem_has_been_tuned_again(best, tmp_path, other, later):
+    """The repair serves the problem that showed the fault. n=64 keeps the faulty variant."""
+    files = [tmp_path / "runs.db", tmp_path / later]
+    kr.tune.tune(shipped.capped(200_000), [{"n": 64}, {"n": other}], device=best, results=files[0])
+    kr.tune.tune(shipped.capped(1 << 30), {"n": other}, device=best, results=files[1])
+    capped = kr.load(kr.ship.ship(files, tmp_path / "ops.krig").files[0]).capped
+    assert "exact, tuned at n=64" in capped.explain(best.zeros(64))
+    assert f"nearest, tuned at n={other}" in capped.explain(best.zeros(65))

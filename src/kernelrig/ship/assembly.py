@@ -13,6 +13,7 @@ from kernelrig.errors import ArgumentError
 from kernelrig.library.bundle import Bundle, Entry, Row, Variant
 from kernelrig.plan.interface import Interface
 from kernelrig.plan.model import Plan, symbols_used
+from kernelrig.ship import versions
 from kernelrig.ship.choice import Identity, choose, loss
 from kernelrig.ship.evidence import Evidence
 from kernelrig.tune.results import Candidate, ProblemResult
@@ -38,11 +39,13 @@ class Assembly:
         self.left_out: list[ProblemResult] = []  # which have no valid candidate
         self._limits = max_variants, max_loss
         self._binaries: dict[str, Binary] = {}
+        self._seen: list[ProblemResult] = []  # also those that a later file overrides
         with contextlib.ExitStack() as stack:
             latest: dict[str, tuple[ProblemResult, Store]] = {}
             for path in paths:
                 store = stack.enter_context(Store(path, writable=False))
                 for problem in store.results().problems:
+                    self._seen.append(problem)
                     if problem.best is None:
                         self.left_out.append(problem)
                     else:
@@ -60,12 +63,13 @@ class Assembly:
 
     def _entry(self, problems: Sequence[ProblemResult]) -> Entry:
         variants: dict[Identity, Variant] = {}
+        versions.check_one(problems)
         interface, rows = _common_interface(problems), []
-        unsolved = sorted((p for p in self.left_out if _is_same_op(p, problems[0])), key=_order)
+        witnesses = sorted(versions.agreeing(self._seen, problems), key=_order)
         for model in dict.fromkeys(problem.device.model for problem in problems):
             alike = [problem for problem in problems if problem.device.model == model]
             kept = choose(alike, *self._limits) if self._limits != (None, None) else None
-            evidence = Evidence([*alike, *(p for p in unsolved if p.device.model == model)])
+            evidence = Evidence([seen for seen in witnesses if seen.device.model == model])
             for problem in alike:
                 for rank, each in enumerate(_shipped(problem, kept)):
                     coverage = evidence.coverage(problem, each)
@@ -109,20 +113,10 @@ def _shipped(problem: ProblemResult, kept: set[Identity] | None) -> list[Candida
     return [timed[0], *general]
 
 
-def _is_same_op(one: ProblemResult, other: ProblemResult) -> bool:
-    a, b = one.interface, other.interface
-    return (a.name, a.args, a.statics.keys()) == (b.name, b.args, b.statics.keys())
-
-
 def _common_interface(problems: Sequence[ProblemResult]) -> Interface:
     first = problems[0].interface
     statics = dict(first.statics)
     for problem in problems:
-        if not _is_same_op(problem, problems[0]):
-            raise ArgumentError(
-                f"the results hold two ops named {first.name} with different arguments: "
-                "ship them apart, or tune into a new file"
-            )
         for name, choices in problem.interface.statics.items():  # a later run may have more
             known = statics[name]
             statics[name] = known and choices and tuple(dict.fromkeys((*known, *choices)))

@@ -15,10 +15,10 @@ class Evidence:
         self._probed: defaultdict[Identity, list[Coverage]] = defaultdict(list)
         self._faults: defaultdict[Identity, list[tuple[ProblemResult, str]]] = defaultdict(list)
         for problem in problems:
-            for each in problem.candidates:
+            for each in (*problem._suspects, *problem.candidates):
                 if each.coverage:
                     self._probed[each.identity].append(each.coverage)
-                elif each.status in ("wrong", "out_of_bounds", "crashed"):
+                elif each._is_faulty:
                     self._faults[each.identity].append((problem, each.detail))
 
     def coverage(self, problem: ProblemResult, candidate: Candidate) -> Coverage | None:

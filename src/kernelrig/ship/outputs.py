@@ -16,7 +16,7 @@ from kernelrig.library.bundle import Bundle
 from kernelrig.ship import python_source, wheel
 from kernelrig.ship.assembly import Assembly, Served
 from kernelrig.ship.c_source import Blob, render_c
-from kernelrig.tune.results import ProblemResult
+from kernelrig.tune.results import ProblemResult, Results
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ def ship(
         raise ArgumentError(f"max_variants is 1 or more, got {max_variants}")
     if max_loss is not None and not 0 <= max_loss < math.inf:
         raise ArgumentError(f"max_loss is a fraction from 0 up, such as 0.05, got {max_loss}")
+    if isinstance(results, Results):
+        raise ArgumentError("only a results file holds binaries: tune with results=, and ship that")
     sources = [results] if isinstance(results, str | os.PathLike) else results
     assembly = Assembly(sources, max_variants, max_loss)
     files = _WRITERS[path.suffix.lower()](assembly.bundle, path, key)

@@ -52,6 +52,11 @@ class Candidate(msgspec.Struct, frozen=True):
     def failed(self) -> bool:
         return self.status not in ("ok", "skipped")
 
+    @property
+    def _is_faulty(self) -> bool:
+        """Whether its code misbehaved, as opposed to being slow or not compiling."""
+        return self.status in ("wrong", "out_of_bounds", "crashed")
+
     def __str__(self) -> str:
         return f"{self.plan} {assignments(self.config)}".rstrip()
 
@@ -62,6 +67,16 @@ class Candidate(msgspec.Struct, frozen=True):
         document: dict[str, Any] = msgspec.to_builtins(self)
         del document["plan_digest"]
         return document | {"time_us": self.time_us}
+
+
+class Revision(msgspec.Struct, frozen=True):
+    """The fingerprint of an op's inputs, reference and tolerance.
+
+    It is taken from bytecode, so only those by one `maker`, a Python and a kernelrig, compare.
+    """
+
+    maker: str
+    fingerprint: str
 
 
 class ProblemResult(msgspec.Struct, frozen=True):
@@ -82,6 +97,9 @@ class ProblemResult(msgspec.Struct, frozen=True):
     flops: float | None = None
     nbytes: int = 0
     note: str | None = None
+    _revision: Revision | None = msgspec.field(default=None, name="revision")
+    # Those that misbehaved, or failed a probe, in the runs of this problem that it replaced.
+    _suspects: tuple[Candidate, ...] = msgspec.field(default=(), name="suspects")
 
     @property
     def op(self) -> str:
@@ -100,6 +118,22 @@ class ProblemResult(msgspec.Struct, frozen=True):
         """As in "8 ok, 1 wrong"."""
         counts = collections.Counter(candidate.status for candidate in self.candidates)
         return ", ".join(f"{count} {status}" for status, count in counts.items())
+
+    def _contradicts(self, other: "ProblemResult") -> bool:
+        """Whether the two are known to have had different ideas of what is right."""
+        a, b = self._revision, other._revision
+        return a is not None and b is not None and a.maker == b.maker and a != b
+
+    def _replacing(self, other: "ProblemResult") -> "ProblemResult":
+        """This result, which also remembers the faults that `other` knew of."""
+        if self._contradicts(other):
+            return self
+        suspects = {
+            (each.identity, each._is_faulty): each
+            for each in (*self._suspects, *other._suspects, *other.candidates)
+            if each._is_faulty or (each.coverage and each.coverage.failed)
+        }
+        return msgspec.structs.replace(self, _suspects=tuple(suspects.values()))
 
     def __str__(self) -> str:
         return self.label or assignments(self.shape)

@@ -1,11 +1,13 @@
 """A whole run: every problem, on every model of device, within the budget."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from kernelrig._version import VERSION
 from kernelrig.abi.signature import Binary, digest_of
 from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError, CompileError, DeviceMemoryError
@@ -19,12 +21,13 @@ from kernelrig.tune.fleet import local_fleets
 from kernelrig.tune.heat import Bench, Heat
 from kernelrig.tune.jobs import Setting, Variant
 from kernelrig.tune.options import Options, Progress
-from kernelrig.tune.results import Candidate, ProblemResult, Results
+from kernelrig.tune.results import Candidate, ProblemResult, Results, Revision
 from kernelrig.tune.search import Point
 from kernelrig.tune.store import Store
 
 _METHOD = 1  # raise it whenever validation or timing could give another answer
 _FAVOURITES = 8
+_MAKER = f"kernelrig {VERSION} on {sys.implementation.cache_tag}"
 
 
 def run(
@@ -82,6 +85,7 @@ class _Session:
             calls=problem.calls,
             flops=op._truth.count_flops(problem.values),
             nbytes=op._truth.count_nbytes(problem.values),
+            _revision=Revision(_MAKER, self._entrants[op].fingerprint),
         )
         now = time.monotonic()
         if now >= self._ends and self._done:

@@ -139,14 +139,20 @@ class Store:
             return None if text is None else msgspec.json.decode(text, type=kind)
 
     def record(self, result: ProblemResult) -> None:
-        """Replace the problem's earlier result, unless that was finished and this one is not."""
+        """Replace the problem's earlier result, unless that was finished and this one is not.
+
+        Either way, the faults that both found are kept.
+        """
         self.commit()
         key = digest_of(result.op, result.values, result.device.model)
         with self._transaction("IMMEDIATE"):
+            if row := self._db.execute("SELECT json FROM problems WHERE key = ?", [key]).fetchone():
+                earlier = msgspec.json.decode(row[0], type=ProblemResult)
+                stays = earlier.note is None and result.note is not None
+                result = earlier._replacing(result) if stays else result._replacing(earlier)
             self._db.execute(
                 "INSERT INTO problems VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE SET "
-                "finished = excluded.finished, json = excluded.json "
-                "WHERE excluded.finished >= finished",
+                "finished = excluded.finished, json = excluded.json",
                 (key, result.note is None, msgspec.json.encode(result).decode()),
             )
 
