@@ -260,3 +260,19 @@ def test_guard_pages_catch_stray_reads_at_either_end(cuda):
         1000: ("ok", ""),
         1001: ("out_of_bounds", "it touched the guard page at the end of a buffer"),
     }
+
+
+@pytest.mark.parametrize(("step", "status"), [(1e-5, "wrong"), (0.0, "ok"), (1e-12, "ok")])
+def test_a_skipped_update_does_not_pass_for_a_small_one(device, step, status):
+    text = "KERNEL add(GLOBAL float* x, float step, int n) { if (ID < n) x[ID] += step; }"
+    args = {"x": kr.InOut("float32", "n"), "step": kr.Scalar("float32")}
+    op = kr.Op("add", source(text), args=args)
+    op.reference()(lambda x, step: x.astype("float64") + step)
+
+    @op.plan(SKIP=[0, 1])
+    def plan(p, x, step, n, SKIP):
+        p.launch("add", x, step, 0 if SKIP else n, grid=kr.cdiv(n, 64), block=64)
+
+    done, skipped = judge(device, op, {"n": 1000, "step": step}, {"SKIP": 0}, {"SKIP": 1})
+    assert (done.status, skipped.status) == ("ok", status)
+    assert ("x was left as it was" in skipped.detail) == (status == "wrong")

@@ -62,6 +62,10 @@ def test_a_probe_reaches_the_fault(fault):
     assert any(map(goes_wrong, probes(*guards, m=8, n=256)[kind]))
 
 
+def test_a_faint_scalar_is_probed_where_its_effect_shows():
+    assert max(p.gain for p in probes(m=8, n=256, gain=1e-5)["scalars"]) > 0.5
+
+
 def test_sizes_that_a_guard_ties_move_together():
     found = probes(m == n, m=64, n=64)
     assert {1, 67} <= {p.n for p in found["sizes"]}

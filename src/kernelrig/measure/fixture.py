@@ -27,6 +27,7 @@ from kernelrig.plan.terms import Values
 
 PADDING = 0xFF  # between the rows of an input. In every floating-point type but fnuz it is NaN
 _MAX_KEPT_NBYTES = 256 << 20
+_MIN_WITNESSES = 32  # elements: fewer could all differ by rounding
 
 
 @dataclass(frozen=True)
@@ -172,6 +173,15 @@ class Fixture:
         """Bytes, seen with the shape and strides of the argument `name`."""
         layout = self.layouts[name]
         return memory.window(offset, layout.shape, dtype or layout.dtype, layout.strides)
+
+    def expects_change(self, name: str) -> bool:
+        """Whether the reference changes most of an updated array. Rounding alone changes some."""
+        layout = self.layouts[name]
+        before = self.view(name, self.originals[name]).numpy()
+        after = self.view(name, self.expected[name], expected_type(layout.dtype)).numpy()
+        with np.errstate(over="ignore", invalid="ignore"):
+            differs = (after.astype(layout.dtype) != before) & ~np.isnan(before)
+        return 2 * int(differs.sum()) > max(layout.size, _MIN_WITNESSES)
 
     def slots(self, buffers: Mapping[str, Span | None], *more: Span | None) -> Slots:
         """What a program runs on: these arrays, the problem's scalars, and then `more`."""

@@ -125,9 +125,14 @@ class _Trial:
                 elif run == 0:
                     self._firsts[name].copy_from(guarded.data)
         outputs = {spec: self._compare(spec, poisons[spec.name]) for spec in fixture.written}
+        updated = (spec.name for spec in fixture.written if spec.role == "inout")
+        updates = {name: self._changed(name, self._arrays[name]) for name in updated}
         instruments.read()
         for verdict in self._faults(overruns, changes, outputs):
             return verdict
+        for name, tally in updates.items():  # the tolerance would hide an update this small
+            if not tally.count and fixture.expects_change(name):
+                return Verdict("wrong", f"{name} was left as it was, but the reference changes it")
         return Verdict("ok", rough_us=None if None in times else min(t or 0 for t in times))
 
     def _changed(self, name: str, guarded: Guarded) -> Tally:

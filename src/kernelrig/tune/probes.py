@@ -22,6 +22,7 @@ _TINY = (3, 5, 2, 7)
 _SMALL = (37, 67, 19, 11)
 _LONG = 12_301  # more floats than 48 KiB of shared memory holds
 _LARGE_SIDES = (1, 102_400, 512, 256, 64, 8)  # by the number of sizes
+_FAINT = 0.1  # what a smaller scalar multiplies may vanish within the tolerance
 _POWERS = [1 << exponent for exponent in range(13)]
 
 _Try: TypeAlias = dict[str, Value] | None  # None: the guards allow no such problem
@@ -97,6 +98,8 @@ class _Prober:
             choices: list[tuple[float, ...]]  # of each, the first that the guards allow
             if kind_of(dtype_of(spec.dtype)) == "float":
                 choices = [(value / 2 or 0.5, value * 1.5), (0.0,)]
+                if 0 < abs(value) < _FAINT:
+                    choices.append((math.copysign(0.75, value), math.copysign(_FAINT, value)))
             else:
                 choices = [(value + 1,), (value - 1,), (4 * value + 3,)]
             choices += [(edge, edge - 1, edge + 1) for edge in self._constants(spec.name)[-3:]]
