@@ -114,7 +114,9 @@ def test_problems_are_matched_by_op_and_shape(make):
         ("removed", "total", None),
     ]
     assert not comparison.warnings
-    assert "no problem in common" in compared(old[:1], new).warnings[0]
+    for strangers in (new, []):
+        with pytest.raises(ArgumentError, match="no problem is in both runs"):
+            compared(old[:1], strangers)
 
 
 def test_a_device_meets_itself_before_any_other(make):

@@ -77,7 +77,7 @@ class Comparison:
         counts = collections.Counter(change.verdict for change in self.changes)
         tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
         head = "Regression" if self.regressed else "No regression"
-        return f"{head} at a threshold of {100 * self.threshold:g}%: {tally or 'no problems'}"
+        return f"{head} at a threshold of {100 * self.threshold:g}%: {tally}"
 
     def to_json(self) -> dict[str, Any]:
         """The document that `--json` prints."""
@@ -101,6 +101,8 @@ class Comparison:
             names = (_code(text).replace("|", r"\|") for text in (op, problem))
             lines.append(f"| {' | '.join((*names, *rest))} |")
         return "\n".join(lines)
+
+    _repr_markdown_ = to_markdown  # for notebooks
 
 
 def rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
@@ -142,7 +144,10 @@ def compare(
         if first.model != second.model
     ]
     if not pairs:
-        warnings.append("the two have no problem in common, so nothing was compared")
+        raise ArgumentError(
+            "nothing can be compared, as no problem is in both runs: "
+            f"the old one has {len(before.problems)}, and the new one {len(after.problems)}"
+        )
     return Comparison(tuple(changes), threshold, tuple(dict.fromkeys(warnings)))
 
 
