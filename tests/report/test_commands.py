@@ -26,6 +26,12 @@ def test_report_prints_or_writes(run, make, tmp_path):
     assert run("report", results, "-o", tmp_path / "a.csv") == (0, f"Wrote {tmp_path}/a.csv\n", "")
 
 
+def test_a_hot_time_among_cold_ones_is_pointed_out(run, make):
+    cold, hot = make.problem(make.ok(5), n=1), make.problem(make.ok(1, cold=False), n=2)
+    assert "n=2: its time is not a cold one" in run("report", make.file(cold, hot))[1]
+    assert "not a cold one" not in run("report", make.file(hot, name="hot.db"))[1]
+
+
 def test_compare_exits_with_its_verdict(run, make):
     old, new = (make.file(make.problem(make.ok(us)), name=f"{us}.db") for us in (100, 120))
     status, out, _ = run("compare", old, new)

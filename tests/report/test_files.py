@@ -85,3 +85,13 @@ def test_a_notebook_gets_a_table_of_text(make):
     assert "<td>2.50</td><td></td><td>1 ok, 1 wrong</td>" in table
     assert repr(results) == "<Results: 2 problem(s), 2 candidate(s)>"
     assert repr(results.problems[0].best) == "<Candidate tiled BLOCK=64: 2.50 µs>"
+
+
+def test_rows_say_how_each_time_was_taken_and_keep_their_integers(make):
+    hot = make.problem(make.ok(1, cold=False, config={"WARPS": 4}), make.failed(), op="other")
+    results = Results((make.problem(make.ok(2)), hot))
+    taken = [(row["cold"], row["samples"], row["finalist"]) for row in results.rows()]
+    assert taken == [(True, 16, True), (False, 16, True), (None, None, False)]
+    frame = results.to_dataframe()
+    assert list(frame)[4:8] == ["plan", "config.BLOCK", "config.WARPS", "status"]
+    assert [str(value) for value in frame["config.WARPS"]] == ["<NA>", "4", "<NA>"]

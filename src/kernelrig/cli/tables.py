@@ -88,10 +88,13 @@ def _print_winners(problems: Sequence[ProblemResult]) -> None:
 
 def _print_remarks(problems: Sequence[ProblemResult]) -> None:
     causes: dict[tuple[str, str], list[Candidate]] = collections.defaultdict(list)
+    any_cold = any(p.best.timing.cold for p in problems if p.best and p.best.timing)
     for problem in problems:
         remarks = [problem.note] if problem.note else []
         if (best := problem.best) and best.timing:
             remarks += best.timing.warnings
+            if any_cold and not best.timing.cold:
+                remarks.append(f"its time is not a cold one: {best.timing.reason}")
             failed = best.coverage.failed if best.coverage else {}
             for detail, kind in {detail: kind for kind, detail in reversed(failed.items())}.items():
                 remarks.append(

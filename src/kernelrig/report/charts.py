@@ -20,6 +20,7 @@ _COLOURS = ("#2f6fde", "#e8873a", "#1b9e77", "#8e62c9", "#d6567f", "#2aa7c4", "#
 _GOOD, _BAD, _RULE = "#1b9e77", "#d95f4b", "#5b6678"
 _MAX_LABELS = 16  # along an axis; past that, only hovering names things
 _MAX_LABEL = 36  # characters
+_ROOFS_APART = 1.6  # each run measures the peaks anew, but those of two types differ twofold
 
 
 class _Roof(NamedTuple):
@@ -75,6 +76,11 @@ def _rule(axis: str, at: float, label: str) -> dict[str, object]:
     }
 
 
+def _names(problems: Sequence[ProblemResult]) -> list[str]:
+    several = len({problem.op for problem in problems}) > 1
+    return [f"{problem.op} {problem}" if several else str(problem) for problem in problems]
+
+
 def speedup(problem: ProblemResult) -> float | None:
     time_us = problem.best.time_us if problem.best else None
     return problem.baseline_us / time_us if problem.baseline_us and time_us else None
@@ -95,9 +101,9 @@ def winners(problems: Sequence[ProblemResult]) -> Figure | None:
         "y": list(range(len(raced))),
         "width": min(0.6, 0.15 * len(raced)) if few else 1,
         "marker": {"color": [_GOOD if speedup >= 1 else _BAD for speedup in speedups]},
-        "hovertext": [_text(p, p.best, f"{speedup:.2f}x the baseline") for p, speedup in raced],
+        "hovertext": [_text(p.op, p, p.best, f"{ratio:.2f}x the baseline") for p, ratio in raced],
     }
-    names = _ticks([p for p, _ in raced]) if few else _axis("problems", tickvals=[])
+    names = _ticks(_names([p for p, _ in raced])) if few else _axis("problems", tickvals=[])
     layout = {
         "xaxis": _log_axis("speedup over the baseline", [*speedups, 0.9, 1.1]),
         "yaxis": names | {"range": [len(raced) - 0.5, -0.5]},
@@ -106,18 +112,22 @@ def winners(problems: Sequence[ProblemResult]) -> Figure | None:
     return {"data": [bars], "layout": layout}
 
 
-def rooflines(problems: Sequence[ProblemResult]) -> list[Figure]:
-    """One for the ops that count their flops, and one of bandwidth for those that do not."""
+def rooflines(problems: Sequence[ProblemResult]) -> dict[str, Figure]:
+    """By title: one for the ops that count their flops, and one for those that do not."""
     won = [(p, p.best.timing) for p in problems if p.best and p.best.timing and p.best.timing.gbps]
     counted = [(problem, timing) for problem, timing in won if timing.tflops]
     uncounted = [(problem, timing) for problem, timing in won if not timing.tflops]
     gbps = max((timing.peak_gbps or 0 for _, timing in won), default=0)
-    return [draw(some, gbps) for draw, some in ((_flops, counted), (_bytes, uncounted)) if some]
+    kinds = (("Roofline", _flops, counted), ("Memory roofline", _bytes, uncounted))
+    return {title: draw(some, gbps) for title, draw, some in kinds if some}
 
 
 def _flops(won: _Won, gbps: float) -> Figure:
     points = [((p.flops or 0) / p.nbytes, timing.tflops or 0) for p, timing in won]
-    tops = sorted({timing.peak_tflops for _, timing in won if timing.peak_tflops})
+    tops: list[float] = []
+    for peak in sorted((t.peak_tflops for _, t in won if t.peak_tflops), reverse=True):
+        if not tops or peak * _ROOFS_APART < tops[-1]:
+            tops.append(peak)
     slope = gbps / 1e3
     ridges = {top: top / slope for top in tops if slope}
     left, right = _around([x for x, _ in points] + list(ridges.values()))
@@ -148,7 +158,7 @@ def _under_roofs(
         "y": ys,
         "mode": "markers",
         "marker": {"color": _colour(0), "size": 9, "opacity": 0.8},
-        "hovertext": [_text(p, p.best, f"{timing.time_us:,.2f} µs") for p, timing in won],
+        "hovertext": [_text(p.op, p, p.best, f"{timing.time_us:,.2f} µs") for p, timing in won],
     }
     labels = [
         {"x": np.log10(roof.x).mean(), "y": np.log10(roof.y).mean(), "text": roof.name}

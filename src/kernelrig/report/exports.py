@@ -20,12 +20,8 @@ _INVALIDITY: dict[Status, str] = {
 
 def to_csv(results: Results) -> str:
     rows = results.rows()
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    # Sizes and tunables that only later rows have join the others of their kind.
-    kinds = list(dict.fromkeys(column.partition(".")[0] for column in columns))
-    columns.sort(key=lambda column: kinds.index(column.partition(".")[0]))
     text = io.StringIO()
-    writer = csv.DictWriter(text, columns)
+    writer = csv.DictWriter(text, list(rows[0]) if rows else [])
     writer.writeheader()
     writer.writerows({column: _inert(cell) for column, cell in row.items()} for row in rows)
     return text.getvalue()

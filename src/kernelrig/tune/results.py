@@ -185,7 +185,7 @@ class Results(msgspec.Struct, frozen=True):
 
     def rows(self) -> list[dict[str, Any]]:
         """One flat record for each candidate. Sizes and tunables have columns of their own."""
-        return [
+        rows = [
             {
                 "op": problem.op,
                 "problem": str(problem),
@@ -198,6 +198,9 @@ class Results(msgspec.Struct, frozen=True):
                 "time_us": candidate.time_us,
                 "low_us": candidate.timing and candidate.timing.interval_us[0],
                 "high_us": candidate.timing and candidate.timing.interval_us[1],
+                "samples": candidate.timing and candidate.timing.samples,
+                "cold": candidate.timing and candidate.timing.cold,
+                "finalist": candidate.finalist,
                 "tflops": candidate.timing and candidate.timing.tflops,
                 "gbps": candidate.timing and candidate.timing.gbps,
                 "baseline_us": problem.baseline_us,
@@ -206,10 +209,25 @@ class Results(msgspec.Struct, frozen=True):
             for problem in self.problems
             for candidate in problem.candidates
         ]
+        columns = _columns(rows)
+        return [{column: row.get(column) for column in columns} for row in rows]
 
     def to_dataframe(self) -> Any:
-        """`rows` as a pandas DataFrame."""
-        return _extras.require("pandas", "report").DataFrame(self.rows())
+        """`rows` as a pandas DataFrame. Integers stay integers where some rows lack them."""
+        pandas, rows = _extras.require("pandas", "report"), self.rows()
+        frame = pandas.DataFrame(rows)
+        for column in frame:
+            if {type(row[column]) for row in rows} == {int, type(None)}:
+                frame[column] = pandas.array([row[column] for row in rows])
+        return frame
+
+
+def _columns(rows: list[dict[str, Any]]) -> list[str]:
+    """Sizes and tunables that only later rows have join the others of their kind."""
+    columns = dict.fromkeys(column for row in rows for column in row)
+    kinds = ["op", "problem", "device", "shape", "plan", "config"]
+    ranks = {kind: rank for rank, kind in enumerate(kinds)}
+    return sorted(columns, key=lambda column: ranks.get(column.partition(".")[0], len(kinds)))
 
 
 def assignments(values: dict[str, Value]) -> str:
