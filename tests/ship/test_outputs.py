@@ -122,7 +122,9 @@ def test_it_never_replaces_what_it_did_not_write(results, tmp_path):
         ship(results, tmp_path / "ops.py")
 
 
-@pytest.mark.parametrize("name", ["ops.krg", "my-ops.py", "my-ops.whl", "ops"])
+@pytest.mark.parametrize(
+    "name", ["ops.krg", "my-ops.py", "my-ops.whl", "ops", "numpy.py", "kernelrig.whl"]
+)
 def test_an_unusable_name_is_refused(results, tmp_path, name):
     with pytest.raises(kr.ArgumentError):
         ship(results, tmp_path / name)

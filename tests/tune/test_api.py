@@ -1,4 +1,6 @@
+import numpy as np
 import pytest
+import toolchains
 from tune.runs import OPS
 
 import kernelrig as kr
@@ -16,6 +18,16 @@ import kernelrig as kr
 def test_a_mistaken_call_is_explained(call, message):
     with pytest.raises(kr.ArgumentError, match=message):
         call(kr.load_op(OPS / "triple.py"))
+
+
+def test_numpy_numbers_and_lone_names_are_taken(best):
+    op, config = kr.load_op(OPS / "triple.py"), {"BLOCK": np.int64(32)}
+    (problem,) = kr.tune.check(op, {"n": 96}, config=config, device=best).problems
+    assert {type(each.config["BLOCK"]) for each in problem.candidates} == {int}
+    plan = problem.candidates[0].plan
+    toolchains.require("sm_90")
+    compiled = kr.tune.compile_only(op, "sm_90", {"n": 96}, plan=plan, config=config)
+    assert {(each.arch, each.status) for each in compiled} == {("sm_90", "ok")}
 
 
 def test_a_problem_too_large_for_the_device_is_named_and_the_rest_go_on(best, tmp_path):

@@ -94,10 +94,11 @@ class ShippedOp(CallableOp):
                 except ArgumentError as error:  # a limit, a range or an alignment
                     reason = str(error)
             reasons[f"\n  {variant}: {reason}"] = None
-        sizes = _spelled({name: env[name] for name in (*interface.sizes, *statics)})
+        call = _spelled({name: env[name] for name in (*interface.sizes, *statics, *others)})
         listed = "".join(list(reasons)[:_REASONS_SHOWN])
         raise NoVariantError(
-            f"{self.__name__} has no variant for {sizes}; tune it for that.{listed}"
+            f"{self.__name__} has no variant for {call}: tune it for that, or change the call to "
+            f"suit one of these.{listed}"
         )
 
     def _why(self, row: Row, env: Values) -> str:

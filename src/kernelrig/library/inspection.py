@@ -24,7 +24,9 @@ def inspect(source: str | os.PathLike[str] | bytes) -> dict[str, Any]:
     try:
         found = read_objects(data)
     except FormatError as error:
-        raise FormatError(f"{name}: {error}") from None
+        is_wrapped = name.endswith((".py", ".whl", ".c"))
+        hint = "; to see what was shipped, ship it as a .krig" if is_wrapped else ""
+        raise FormatError(f"{name}: {error}{hint}") from None
     return {"kernels": [msgspec.to_builtins(kernel) for each in found for kernel in each.kernels]}
 
 

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from kernelrig.abi.dtypes import DTypeLike, dtype_of, kind_of
 from kernelrig.errors import ArgumentError
@@ -118,15 +118,20 @@ def plain_values(name: str, choices: object) -> tuple[Value, ...]:
     """The choices of a tunable or static, as numbers and strings that JSON keeps apart."""
     if isinstance(choices, str) or not hasattr(choices, "__iter__"):
         raise ArgumentError(f"{name} takes a list of values, got {choices!r}")
-    values: list[Value] = []
-    for choice in choices:
-        choice = choice.item() if hasattr(choice, "item") else choice
-        if not isinstance(choice, numbers.Real | str):
-            raise ArgumentError(f"{name}: a value is a number or a string, got {choice!r}")
-        values.append(choice if isinstance(choice, int | float | str) else float(choice))
-    if not values:
+    if not (values := [_plain_value(name, choice) for choice in choices]):
         raise ArgumentError(f"{name} has no values")
     return tuple(dict.fromkeys(values))
+
+
+def plain_config(config: Mapping[str, object] | None) -> dict[str, Value]:
+    return {name: _plain_value(name, value) for name, value in (config or {}).items()}
+
+
+def _plain_value(name: str, given: Any) -> Value:
+    value = given.item() if getattr(given, "ndim", None) == 0 else given
+    if not isinstance(value, numbers.Real | str):
+        raise ArgumentError(f"{name}: a value is one number or string, got {given!r:.60}")
+    return value if isinstance(value, int | float | str) else float(value)
 
 
 def interface_of(name: str, args: Mapping[str, Argument], statics: Statics) -> Interface:

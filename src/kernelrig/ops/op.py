@@ -12,7 +12,7 @@ from typing import Any, Literal, Never, TypeVar
 
 from kernelrig import backends as known_backends
 from kernelrig.errors import ArgumentError, unknown
-from kernelrig.ops.arguments import Argument, Statics, interface_of, plain_values
+from kernelrig.ops.arguments import Argument, Statics, interface_of, plain_config, plain_values
 from kernelrig.ops.built import BuiltOp
 from kernelrig.ops.planner import Sources
 from kernelrig.ops.tracing import Algorithm
@@ -215,7 +215,7 @@ class Op:
         """
         if not isinstance(plan, str | None):
             raise ArgumentError(f"plan is a plan's name, and tunables go in config=, got {plan!r}")
-        return BuiltOp(self._interface, self._plans([plan] if plan else None), dict(config or {}))
+        return BuiltOp(self._interface, self._plans([plan] if plan else None), plain_config(config))
 
     def _plans(self, names: Sequence[str] | None = None) -> list[Algorithm]:
         for name in names or ():

@@ -1,14 +1,13 @@
 """`ship`: the function behind the command."""
 
 import json
-import keyword
 import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelrig import _files
+from kernelrig import _files, _naming
 from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.library import bundle, inspection
@@ -73,8 +72,7 @@ def _as_bundle(contents: Bundle, path: Path, key: str | None) -> dict[Path, byte
 
 
 def _python(contents: Bundle, name: str, key: str | None) -> tuple[str, str]:
-    if not name.isidentifier() or keyword.iskeyword(name):
-        raise ArgumentError(f"Python could not import a module named {name!r}")
+    _naming.check_module_name(name)
     module = python_source.render_module(
         contents, bundle.encode(contents), name if key is None else key
     )

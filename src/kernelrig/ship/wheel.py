@@ -20,7 +20,10 @@ _DRIVERS = {"cuda": "cuda-driver", "hip": "hip", "opencl": "opencl"}  # extras w
 def name_and_version(path: Path) -> tuple[str, str]:
     match = _FILE.fullmatch(path.name)
     if match is None:
-        raise ArgumentError(f"name a wheel like ops.whl or ops-1.2.whl, got {path.name}")
+        raise ArgumentError(
+            f"name a wheel like my_ops.whl or my_ops-1.2.whl, with a hyphen only before its "
+            f"version, got {path.name}"
+        )
     return match["name"], match["version"] or "0.1.0"
 
 

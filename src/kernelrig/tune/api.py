@@ -7,9 +7,10 @@ from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError
 from kernelrig.measure.fixture import Data
 from kernelrig.memory.device import Device
+from kernelrig.ops.arguments import plain_config
 from kernelrig.ops.op import Op, Problem
 from kernelrig.plan.terms import Value
-from kernelrig.tune.options import DEFAULT_TIMEOUT_S, Options, Progress
+from kernelrig.tune.options import DEFAULT_TIMEOUT_S, Options, Progress, names_of
 from kernelrig.tune.results import Results
 from kernelrig.tune.run import run
 
@@ -41,10 +42,6 @@ def _specs(device: Devices) -> list[str | None]:
     return [each.id if isinstance(each, Device) else each for each in listed] or [None]
 
 
-def _names(plan: str | Sequence[str] | None) -> Sequence[str]:
-    return [plan] if isinstance(plan, str) else plan or ()
-
-
 def check(
     op: Op,
     shapes: Shapes,
@@ -65,8 +62,8 @@ def check(
     """
     options = Options(
         timed=False,
-        plans=_names(plan),
-        config=config or {},
+        plans=names_of(plan),
+        config=plain_config(config),
         data=Data(pattern, seed),
         guard_pages=guard_pages,
         timeout_s=timeout,
@@ -92,8 +89,8 @@ def bench(
     options = Options(
         timed=True,
         only_first=True,
-        plans=_names(plan),
-        config=config or {},
+        plans=names_of(plan),
+        config=plain_config(config),
         data=Data(pattern, seed),
         hot=hot,
         timeout_s=timeout,
@@ -128,8 +125,8 @@ def tune(
     options = Options(
         timed=True,
         probed=results is not None,  # only what is stored can be shipped
-        plans=_names(plan),
-        config=config or {},
+        plans=names_of(plan),
+        config=plain_config(config),
         search=search,
         budget_s=budget,
         max_candidates=max_candidates,

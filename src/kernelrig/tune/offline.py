@@ -17,6 +17,7 @@ from kernelrig.abi.signature import Binary
 from kernelrig.backends import host
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError, OpError
+from kernelrig.ops.arguments import plain_config
 from kernelrig.ops.op import Op
 from kernelrig.ops.planner import PlanDevice
 from kernelrig.ops.tracing import Algorithm, Trace, Tracer, suited
@@ -24,7 +25,7 @@ from kernelrig.plan.model import LaunchStep
 from kernelrig.plan.terms import Value, Values
 from kernelrig.tune.entrant import chosen_algorithms, space_of
 from kernelrig.tune.jobs import Outcome
-from kernelrig.tune.options import DEFAULT_TIMEOUT_S
+from kernelrig.tune.options import DEFAULT_TIMEOUT_S, names_of
 from kernelrig.tune.results import Status
 from kernelrig.tune.station import Compilers
 
@@ -56,18 +57,20 @@ class Compiled(msgspec.Struct, frozen=True):
 
 def compile_only(
     op: Op,
-    archs: Sequence[str],
-    shapes: Sequence[Mapping[str, Value]] = (),
+    archs: str | Sequence[str],
+    shapes: Mapping[str, Value] | Sequence[Mapping[str, Value]] = (),
     *,
-    plan: Sequence[str] = (),
+    plan: str | Sequence[str] | None = None,
     config: Mapping[str, Value] | None = None,
 ) -> list[Compiled]:
     """Compile every configuration for each of `archs`, and check its launches against its kernels.
 
     Every choice of each static is tried, unless `shapes` pick some. An `int` static needs a shape.
     """
-    algorithms = chosen_algorithms(op, plan, config or {})
-    traced = list(_traces(op, algorithms, archs, shapes, config or {}))
+    fixed = plain_config(config)
+    algorithms = chosen_algorithms(op, names_of(plan), fixed)
+    listed = [shapes] if isinstance(shapes, Mapping) else shapes
+    traced = list(_traces(op, algorithms, names_of(archs), listed, fixed))
     built = _build([unit for _, trace in traced if trace for unit in trace.units])
     return [
         _judged(entry, trace, [built[unit.key()] for unit in trace.units]) if trace else entry

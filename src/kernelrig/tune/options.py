@@ -47,9 +47,6 @@ class Options:
         patterns.check_name(self.data.pattern)
         if self.search not in search.NAMES:
             raise unknown("search", self.search, search.NAMES)
-        for name, value in self.config.items():
-            if not isinstance(value, int | float | str):
-                raise ArgumentError(f"config fixes {name} at one number or string, got {value!r}")
         limits = {
             "budget": self.budget_s,
             "timeout": self.timeout_s,
@@ -68,3 +65,7 @@ class Options:
             return 1
         unbounded = self.search != "exhaustive" and self.budget_s is None
         return self.max_candidates or (DEFAULT_SAMPLES if unbounded else None)
+
+
+def names_of(given: str | Sequence[str] | None) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given or ()
