@@ -193,3 +193,14 @@ def test_a_fault_still_counts_once_its_problem_has_been_tuned_again(best, tmp_pa
     capped = kr.load(kr.ship.ship(files, tmp_path / "ops.krig").files[0]).capped
     assert "exact, tuned at n=64" in capped.explain(best.zeros(64))
     assert f"nearest, tuned at n={other}" in capped.explain(best.zeros(65))
+
+
+def test_a_small_scalar_that_fails_when_large_is_served_only_while_small(best, tmp_path):
+    op = shipped.capped(1 << 30)
+    op.reference()(lambda x, factor: min(factor, 0.5) * x)
+    kr.tune.tune(op, {"n": 64, "factor": 0.01}, device=best, results=tmp_path / "runs.db")
+    capped = kr.load(kr.ship.ship(tmp_path / "runs.db", tmp_path / "ops.krig").files[0]).capped
+    x = best.array(np.ones(65, np.float32))
+    assert [capped(x, factor).numpy()[0] for factor in (2**-8, 2**-6)] == [2**-8, 2**-6]
+    with pytest.raises(kr.NoVariantError, match="failed the probe of a larger factor"):
+        capped(x, 0.03)

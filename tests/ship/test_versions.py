@@ -39,13 +39,35 @@ def test_winners_of_two_references_are_refused_until_all_are_tuned_again(best, r
     assert {lib.add(best.zeros(n)).numpy().mean() for n in (64, 4096)} == {2}
 
 
-def test_a_mistaken_reference_leaves_no_blame_behind(best, runs, tmp_path):
-    mistaken = adding(1.0, expected=5.0)
-    problems = [*map(mistaken.problem, ({"n": 64}, {"n": 128})), adding(1.0).problem({"n": 64})]
+def test_a_mistaken_reference_leaves_no_blame_once_its_problems_pass(best, runs, tmp_path):
+    mistaken, shapes = adding(1.0, expected=5.0), [{"n": 64}, {"n": 128}]
+    problems = [*map(mistaken.problem, shapes), adding(1.0).problem({"n": 64})]
     kr.tune.tune(mistaken, problems, device=best, results=runs)
-    shipment = ship(runs, tmp_path / "ops.krig")
-    assert [str(problem) for problem in shipment.left_out] == ["n=128"]
-    assert kr.load(shipment.files[0]).add.supports(best.zeros(65))
+    with pytest.raises(kr.ArgumentError, match=r"at \(n=64\) and at \(n=128\)"):
+        ship(runs, tmp_path / "ops.krig")
+    kr.tune.tune(adding(1.0), {"n": 128}, device=best, results=runs)
+    assert kr.load(ship(runs, tmp_path / "ops.krig").files[0]).add.supports(best.zeros(65))
+
+
+def test_a_later_file_overrides_a_winner_even_with_none(best, runs, tmp_path):
+    kr.tune.tune(adding(1.0), {"n": 64}, device=best, results=runs)
+    kr.tune.tune(adding(1.0, expected=1.5), {"n": 64}, device=best, results=tmp_path / "new.db")
+    with pytest.raises(kr.ArgumentError, match="has a valid winner"):
+        ship([runs, tmp_path / "new.db"], tmp_path / "ops.krig")
+
+
+def test_passing_on_easier_data_does_not_clear_a_fault(best, runs):
+    op = adding(1.0)
+    op.reference()(lambda x: x.clip(max=2) + 1)
+    assert kr.tune.tune(op, {"n": 64}, device=best, pattern="zeros").problems[0].best
+    (first,) = kr.tune.tune(op, {"n": 64}, device=best, pattern="integers", results=runs).problems
+    for _ in range(2):
+        again = kr.tune.tune(op, {"n": 64}, device=best, pattern="zeros", results=runs)
+        assert (
+            again.problems[0].candidates[0].detail
+            == f"in an earlier run, {first.candidates[0].detail}"
+        )
+    assert kr.tune.load_results(runs).problems[0].best is None
 
 
 def test_a_changed_argument_is_named(best, runs, tmp_path):

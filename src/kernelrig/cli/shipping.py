@@ -28,6 +28,7 @@ def _reach(coverage: Coverage | None) -> str:
     if coverage is None or "sizes" in coverage.failed:
         return "its own shape only"
     limits = [*coverage.failed, *(f"another {name}" for name in coverage.pinned)]
+    limits += [f"a larger {name}" for name in coverage.capped]
     return "other shapes too" + (f", except: {', '.join(limits)}" if limits else "")
 
 

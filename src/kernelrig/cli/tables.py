@@ -4,6 +4,7 @@ import collections
 from collections.abc import Sequence
 
 from kernelrig.cli.output import print_table, say
+from kernelrig.plan.coverage import Coverage
 from kernelrig.tune import Candidate, Compiled, ProblemResult, Results
 from kernelrig.tune.results import assignments
 
@@ -95,8 +96,10 @@ def _print_remarks(problems: Sequence[ProblemResult]) -> None:
             remarks += best.timing.warnings
             if any_cold and not best.timing.cold:
                 remarks.append(f"its time is not a cold one: {best.timing.reason}")
-            failed = best.coverage.failed if best.coverage else {}
-            for detail, kind in {detail: kind for kind, detail in reversed(failed.items())}.items():
+            coverage = best.coverage or Coverage({})
+            larger = {f"a larger {name}": detail for name, detail in coverage.capped.items()}
+            failed = [*coverage.failed.items(), *larger.items()]
+            for detail, kind in {detail: kind for kind, detail in reversed(failed)}.items():
                 remarks.append(
                     f"the winner failed a probe ({kind}), and will not serve such calls: {detail}"
                 )

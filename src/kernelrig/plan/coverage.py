@@ -13,10 +13,14 @@ Difference: TypeAlias = Literal["sizes", "empty", "strides", "unaligned", "scala
 
 
 class Coverage(msgspec.Struct, frozen=True):
-    """`failed` says what went wrong in each kind of probe. None could change what is `pinned`."""
+    """`failed` says what went wrong in each kind of probe. None could change what is `pinned`.
+
+    `capped` says, for a small scalar, what went wrong at a far larger value. It may only double.
+    """
 
     failed: dict[Difference, str]
     pinned: tuple[str, ...] = ()
+    capped: dict[str, str] = {}
 
 
 def refusal(
@@ -31,6 +35,9 @@ def refusal(
     for name in coverage.pinned if coverage else ():
         if env[name] != tuned[name]:
             return f"no probe could try another {name}"
+    for name, detail in coverage.capped.items() if coverage else ():
+        if abs(float(env[name])) > 2 * abs(float(tuned[name])):
+            return f"it failed the probe of a larger {name}: {detail}"
     return None
 
 

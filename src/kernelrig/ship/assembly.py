@@ -1,7 +1,7 @@
 """From results files to a bundle. Nothing is compiled: the stored binaries are what ships."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from kernelrig.plan.model import Plan, symbols_used
 from kernelrig.ship import versions
 from kernelrig.ship.choice import Identity, choose, loss
 from kernelrig.ship.evidence import Evidence
+from kernelrig.tune import history
 from kernelrig.tune.results import Candidate, ProblemResult
 from kernelrig.tune.store import Store
 
@@ -36,40 +37,31 @@ class Assembly:
         self, paths: Sequence[PathLike], max_variants: int | None, max_loss: float | None
     ) -> None:
         self.served: list[Served] = []
-        self.left_out: list[ProblemResult] = []  # which have no valid candidate
         self._limits = max_variants, max_loss
         self._binaries: dict[str, Binary] = {}
-        self._seen: list[ProblemResult] = []  # also those that a later file overrides
         with contextlib.ExitStack() as stack:
-            latest: dict[str, tuple[ProblemResult, Store]] = {}
-            for path in paths:
-                store = stack.enter_context(Store(path, writable=False))
-                for problem in store.results().problems:
-                    self._seen.append(problem)
-                    if problem.best is None:
-                        self.left_out.append(problem)
-                    else:
-                        key = digest_of(problem.op, problem.values, problem.device.model)
-                        latest[key] = problem, store
-            if not latest:
+            latest = _latest(stack.enter_context(Store(path, writable=False)) for path in paths)
+            self._stores = {id(problem): store for problem, store in latest}
+            everything = sorted((problem for problem, _ in latest), key=_order)
+            self.left_out = [problem for problem in everything if problem.best is None]
+            if not (problems := [problem for problem in everything if problem.best]):
                 raise ArgumentError(
                     f"no problem in {', '.join(map(str, paths))} has a valid winner"
                 )
-            self._stores = {id(problem): store for problem, store in latest.values()}
-            problems = sorted((problem for problem, _ in latest.values()), key=_order)
             names = dict.fromkeys(problem.op for problem in problems)
             entries = [self._entry([p for p in problems if p.op == name]) for name in names]
         self.bundle = Bundle(tuple(entries), tuple(self._binaries.values()))
 
     def _entry(self, problems: Sequence[ProblemResult]) -> Entry:
         variants: dict[Identity, Variant] = {}
-        versions.check_one(problems)
+        versions.check_arguments(problems)
+        unsolved = [p for p in self.left_out if versions.same_arguments(p, problems[0])]
+        versions.check_reference([*problems, *unsolved])
         interface, rows = _common_interface(problems), []
-        witnesses = sorted(versions.agreeing(self._seen, problems), key=_order)
         for model in dict.fromkeys(problem.device.model for problem in problems):
             alike = [problem for problem in problems if problem.device.model == model]
             kept = choose(alike, *self._limits) if self._limits != (None, None) else None
-            evidence = Evidence([seen for seen in witnesses if seen.device.model == model])
+            evidence = Evidence([*alike, *(p for p in unsolved if p.device.model == model)])
             for problem in alike:
                 for rank, each in enumerate(_shipped(problem, kept)):
                     coverage = evidence.coverage(problem, each)
@@ -83,7 +75,8 @@ class Assembly:
                         Row(problem.values, place, problem.device.name, time_us, coverage, rank > 0)
                     )
         used = set().union(*(symbols_used(variant.plan) for variant in variants.values()))
-        used.update(name for row in rows if row.coverage for name in row.coverage.pinned)
+        for known in (row.coverage for row in rows if row.coverage):
+            used.update(known.pinned, known.capped)
         is_fussy = any(row.coverage is None or "scalars" in row.coverage.failed for row in rows)
         keyed = tuple(spec.name for spec in interface.scalars if is_fussy or spec.name in used)
         return Entry(interface, tuple(variants.values()), tuple(rows), keyed)
@@ -99,6 +92,22 @@ class Assembly:
         arch = max(archs or [device.arch], key=targets.specificity)
         plan = store.get(candidate.plan_digest or "", Plan)
         return Variant(candidate.plan, candidate.config, plan, places, device.backend, arch)
+
+
+def _latest(stores: Iterable[Store]) -> list[tuple[ProblemResult, Store]]:
+    """Each problem as if all runs had gone into one file, with the store that has its binaries."""
+    latest: dict[str, tuple[ProblemResult, Store]] = {}
+    for store in stores:
+        for problem in store.results().problems:
+            key = digest_of(problem.op, problem.values, problem.device.model)
+            earlier, its_store = latest.get(key, (None, store))
+            if earlier is None:
+                latest[key] = problem, store
+            elif history.supersedes(problem, earlier):
+                latest[key] = history.merged(problem, earlier), store
+            else:
+                latest[key] = history.merged(earlier, problem), its_store
+    return list(latest.values())
 
 
 def _order(problem: ProblemResult) -> tuple[object, ...]:

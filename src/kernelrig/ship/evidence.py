@@ -15,7 +15,7 @@ class Evidence:
         self._probed: defaultdict[Identity, list[Coverage]] = defaultdict(list)
         self._faults: defaultdict[Identity, list[tuple[ProblemResult, str]]] = defaultdict(list)
         for problem in problems:
-            for each in (*problem._suspects, *problem.candidates):
+            for each in (*(known.candidate for known in problem._suspects), *problem.candidates):
                 if each.coverage:
                     self._probed[each.identity].append(each.coverage)
                 elif each._is_faulty:
@@ -32,6 +32,8 @@ class Evidence:
                 failed["empty" if "empty" in kinds else kinds[0]] = (
                     f"at {assignments(other.shape)}, {detail}"
                 )
+        capped: dict[str, str] = {}
         for coverage in (*probed, own):
             failed |= coverage.failed
-        return Coverage(failed, own.pinned)
+            capped |= coverage.capped
+        return Coverage(failed, own.pinned, capped)

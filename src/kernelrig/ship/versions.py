@@ -1,16 +1,20 @@
 """A results file outlives edits to its op. What ships under one name must be one function."""
 
+import collections
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from kernelrig.errors import ArgumentError
-from kernelrig.tune.results import ProblemResult, Revision
+from kernelrig.tune.results import ProblemResult
 
 _NAMED = 5  # problems, in a message
 
 
-def check_one(problems: Sequence[ProblemResult]) -> None:
-    """Raise ArgumentError unless all were tuned with the same arguments and the same reference."""
+def same_arguments(one: ProblemResult, other: ProblemResult) -> bool:
+    return one.op == other.op and not _differing_arguments(one, other)
+
+
+def check_arguments(problems: Sequence[ProblemResult]) -> None:
     first = problems[0]
     for other in problems:
         if names := _differing_arguments(first, other):
@@ -18,27 +22,20 @@ def check_one(problems: Sequence[ProblemResult]) -> None:
                 f"{first.op} was tuned with different arguments ({', '.join(names)}) at {first} "
                 f"and at {other}: tune one version of it into a new results file"
             )
-    for one, another in itertools.combinations(_by_revision(problems), 2):
-        if one[0]._contradicts(another[0]):
+
+
+def check_reference(problems: Sequence[ProblemResult]) -> None:
+    by_maker: dict[str, dict[str, list[ProblemResult]]] = collections.defaultdict(dict)
+    for problem in problems:
+        if revision := problem._revision:
+            by_maker[revision.maker].setdefault(revision.fingerprint, []).append(problem)
+    for one, *others in (groups.values() for groups in by_maker.values()):
+        if others:
             raise ArgumentError(
-                f"the inputs, reference or tolerance of {first.op} changed between its runs at "
-                f"{_listed(one)} and at {_listed(another)}: tune the older ones again, or use a "
+                f"the inputs, reference or tolerance of {one[0].op} changed between its runs at "
+                f"{_listed(one)} and at {_listed(others[0])}: tune the older ones again, or use a "
                 "new results file"
             )
-
-
-def agreeing(
-    results: Iterable[ProblemResult], problems: Sequence[ProblemResult]
-) -> list[ProblemResult]:
-    """Those of `results` whose verdicts are about the same version of the op as `problems`."""
-    samples = [group[0] for group in _by_revision(problems)]
-    return [
-        result
-        for result in results
-        if result.op == samples[0].op
-        and not _differing_arguments(result, samples[0])
-        and not any(map(result._contradicts, samples))
-    ]
 
 
 def _differing_arguments(one: ProblemResult, other: ProblemResult) -> list[str]:
@@ -46,13 +43,6 @@ def _differing_arguments(one: ProblemResult, other: ProblemResult) -> list[str]:
     pairs = (pair for pair in itertools.zip_longest(a.args, b.args) if pair[0] != pair[1])
     names = {spec.name for pair in pairs for spec in pair if spec is not None}
     return sorted(names | (a.statics.keys() ^ b.statics.keys()))
-
-
-def _by_revision(problems: Sequence[ProblemResult]) -> list[list[ProblemResult]]:
-    groups: dict[Revision | None, list[ProblemResult]] = {}
-    for problem in problems:
-        groups.setdefault(problem._revision, []).append(problem)
-    return list(groups.values())
 
 
 def _listed(problems: Sequence[ProblemResult]) -> str:

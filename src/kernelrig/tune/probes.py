@@ -32,16 +32,18 @@ _Try: TypeAlias = dict[str, Value] | None  # None: the guards allow no such prob
 class Probe:
     kind: Difference
     values: dict[str, Value]
+    amplified: str | None = None  # a faint scalar that is far larger here
 
 
 def probes_for(interface: Interface, plan: Plan, tuned: Values, info: DeviceInfo) -> list[Probe]:
     """Those of "sizes" come first."""
     found: list[Probe] = []
-    for kind, tries in _Prober(interface, plan, tuned, info).by_kind().items():
+    prober = _Prober(interface, plan, tuned, info)
+    for kind, tries in prober.by_kind().items():
         for values in filter(None, tries):
             if (values != tuned or kind == "unaligned") and Probe(kind, values) not in found:
                 found.append(Probe(kind, values))
-    return found
+    return [*found, *prober.amplified()]
 
 
 class _Prober:
@@ -67,6 +69,15 @@ class _Prober:
             "unaligned": [ragged, whole],
             "scalars": self._scalars(ragged),
         }
+
+    def amplified(self) -> Iterator[Probe]:
+        base = self._near(self._spread(_SMALL)) or self._tuned
+        for spec in self._interface.scalars:
+            if 0 < abs(value := cast(float, base[spec.name])) < _FAINT:
+                louder = (math.copysign(size, value) for size in (0.75, _FAINT))
+                tries = (self._fitted({**base, spec.name: other}) for other in louder)
+                if values := next(filter(self._is_affordable, tries), None):
+                    yield Probe("scalars", values, spec.name)
 
     def _extremes(self) -> Iterator[_Try]:
         """One size at a time: at the guards' largest numbers, and beyond the tuned one."""
@@ -98,8 +109,6 @@ class _Prober:
             choices: list[tuple[float, ...]]  # of each, the first that the guards allow
             if kind_of(dtype_of(spec.dtype)) == "float":
                 choices = [(value / 2 or 0.5, value * 1.5), (0.0,)]
-                if 0 < abs(value) < _FAINT:
-                    choices.append((math.copysign(0.75, value), math.copysign(_FAINT, value)))
             else:
                 choices = [(value + 1,), (value - 1,), (4 * value + 3,)]
             choices += [(edge, edge - 1, edge + 1) for edge in self._constants(spec.name)[-3:]]

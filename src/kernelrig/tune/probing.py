@@ -64,15 +64,15 @@ def _coverage(bench: Bench, problem: Problem, setting: Setting, candidate: Candi
     interface, tuned = problem.op._interface, problem.values
     variant = stored_variant(bench, candidate)
     failed: dict[Difference, str] = {}
+    capped: dict[str, str] = {}
     judged: dict[Difference, bool] = {}
     pinned = {*interface.sizes, *(spec.name for spec in interface.scalars)}
     for each in probes_for(interface, variant.plan, tuned, bench.fleet.site.info):
         if "sizes" in failed and each.kind in ("empty", "strides"):
             failed[each.kind] = failed["sizes"]
         elif "sizes" in failed:  # it will only ever serve its own shape, so that is what to try
-            each = Probe(
-                each.kind, tuned | {s.name: each.values[s.name] for s in interface.scalars}
-            )
+            scalars = {spec.name: each.values[spec.name] for spec in interface.scalars}
+            each = dataclasses.replace(each, values=tuned | scalars)
         if each.kind in failed:
             continue
         outcome: Outcome | None = bench.call("probe", _setting_for(each, setting), variant)
@@ -82,10 +82,13 @@ def _coverage(bench: Bench, problem: Problem, setting: Setting, candidate: Candi
             pinned = {name for name in pinned if each.values[name] == tuned[name]}
         elif outcome and outcome.status not in ("ok", "skipped"):
             shape = assignments(problem.op.problem(each.values).shape)
-            failed[each.kind] = f"at {shape}, {outcome.detail}"
+            if each.amplified:  # it may just be unstable there, as with a long time step
+                capped[each.amplified] = f"at {shape}, {outcome.detail}"
+            else:
+                failed[each.kind] = f"at {shape}, {outcome.detail}"
     for kind in (kind for kind, ever in judged.items() if not ever):
         failed.setdefault(kind, "the op's inputs or reference cannot handle it")
-    coverage = Coverage(failed, tuple(sorted(pinned)))
+    coverage = Coverage(failed, tuple(sorted(pinned)), capped)
     bench.store.remember(key, coverage)
     return coverage
 

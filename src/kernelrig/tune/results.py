@@ -70,13 +70,22 @@ class Candidate(msgspec.Struct, frozen=True):
 
 
 class Revision(msgspec.Struct, frozen=True):
-    """The fingerprint of an op's inputs, reference and tolerance.
+    """What decided between right and wrong in a run.
 
-    It is taken from bytecode, so only those by one `maker`, a Python and a kernelrig, compare.
+    `fingerprint` is of the op's inputs, reference and tolerance. It is taken from bytecode, so only
+    those by one `maker`, a Python and a kernelrig, compare. `kernels` are a reference plan's.
     """
 
     maker: str
     fingerprint: str
+    kernels: str
+
+
+class Suspect(msgspec.Struct, frozen=True):
+    """A candidate that misbehaved, or failed a probe, in a run that has since been replaced."""
+
+    candidate: Candidate
+    revision: Revision | None
 
 
 class ProblemResult(msgspec.Struct, frozen=True):
@@ -98,8 +107,7 @@ class ProblemResult(msgspec.Struct, frozen=True):
     nbytes: int = 0
     note: str | None = None
     _revision: Revision | None = msgspec.field(default=None, name="revision")
-    # Those that misbehaved, or failed a probe, in the runs of this problem that it replaced.
-    _suspects: tuple[Candidate, ...] = msgspec.field(default=(), name="suspects")
+    _suspects: tuple[Suspect, ...] = msgspec.field(default=(), name="suspects")
 
     @property
     def op(self) -> str:
@@ -118,22 +126,6 @@ class ProblemResult(msgspec.Struct, frozen=True):
         """As in "8 ok, 1 wrong"."""
         counts = collections.Counter(candidate.status for candidate in self.candidates)
         return ", ".join(f"{count} {status}" for status, count in counts.items())
-
-    def _contradicts(self, other: "ProblemResult") -> bool:
-        """Whether the two are known to have had different ideas of what is right."""
-        a, b = self._revision, other._revision
-        return a is not None and b is not None and a.maker == b.maker and a != b
-
-    def _replacing(self, other: "ProblemResult") -> "ProblemResult":
-        """This result, which also remembers the faults that `other` knew of."""
-        if self._contradicts(other):
-            return self
-        suspects = {
-            (each.identity, each._is_faulty): each
-            for each in (*self._suspects, *other._suspects, *other.candidates)
-            if each._is_faulty or (each.coverage and each.coverage.failed)
-        }
-        return msgspec.structs.replace(self, _suspects=tuple(suspects.values()))
 
     def __str__(self) -> str:
         return self.label or assignments(self.shape)

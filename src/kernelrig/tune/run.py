@@ -85,13 +85,14 @@ class _Session:
             calls=problem.calls,
             flops=op._truth.count_flops(problem.values),
             nbytes=op._truth.count_nbytes(problem.values),
-            _revision=Revision(_MAKER, self._entrants[op].fingerprint),
         )
         now = time.monotonic()
         if now >= self._ends and self._done:
             self._done.append(replace(result, note="not reached within the budget"))
             return
         setting = self._setting(problem, result)
+        fingerprint, trusted = self._entrants[op].fingerprint, digest_of(setting.reference_plan)
+        result = replace(result, _revision=Revision(_MAKER, fingerprint, trusted))
         heat = Heat(bench, self._entrants[op], problem, setting, self._reporter(problem))
         share_s = (self._ends - now) / (self._total - len(self._done))
         try:
@@ -111,8 +112,8 @@ class _Session:
         self._keep(result)
 
     def _keep(self, result: ProblemResult) -> None:
-        self._done.append(result)
-        self._bench.store.record(result)
+        self._done.append(result)  # first, as Ctrl-C may come while it is written
+        self._done[-1] = self._bench.store.record(result)
 
     def _close(self, problem: Problem, setting: Setting, result: ProblemResult) -> ProblemResult:
         start = time.monotonic()

@@ -12,6 +12,7 @@ from kernelrig.abi.signature import Binary, digest_of
 from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError, Error, FormatError
 from kernelrig.plan.model import Plan
+from kernelrig.tune import history
 from kernelrig.tune.results import ProblemResult, Results
 
 FORMAT_VERSION = 1
@@ -138,23 +139,27 @@ class Store:
             text = self._facts.get(key) or (self._db.execute(query, [key]).fetchone() or [None])[0]
             return None if text is None else msgspec.json.decode(text, type=kind)
 
-    def record(self, result: ProblemResult) -> None:
+    def record(self, result: ProblemResult) -> ProblemResult:
         """Replace the problem's earlier result, unless that was finished and this one is not.
 
-        Either way, the faults that both found are kept.
+        Either way, the faults that both found are kept. Returns `result` in their light.
         """
         self.commit()
         key = digest_of(result.op, result.values, result.device.model)
         with self._transaction("IMMEDIATE"):
+            stored = result
             if row := self._db.execute("SELECT json FROM problems WHERE key = ?", [key]).fetchone():
                 earlier = msgspec.json.decode(row[0], type=ProblemResult)
-                stays = earlier.note is None and result.note is not None
-                result = earlier._replacing(result) if stays else result._replacing(earlier)
+                if history.supersedes(result, earlier):
+                    stored = result = history.merged(result, earlier)
+                else:
+                    stored = history.merged(earlier, result)
             self._db.execute(
                 "INSERT INTO problems VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE SET "
                 "finished = excluded.finished, json = excluded.json",
-                (key, result.note is None, msgspec.json.encode(result).decode()),
+                (key, stored.note is None, msgspec.json.encode(stored).decode()),
             )
+        return result
 
     def results(self) -> Results:
         with self._translated():
