@@ -1,4 +1,5 @@
 import importlib
+import runpy
 import sys
 
 import pytest
@@ -88,12 +89,25 @@ def test_whatever_a_function_reaches_counts(after, old):
     [
         ("import numpy", "# A comment.\n\n\nimport numpy"),
         ("return 6", "# Six.\n    return (6)"),
+        ("        import late", '        """What is right."""\n        import late'),
+        ("SCALE, TABLE", "term = gain = 'like attributes that it uses'\nSCALE, TABLE"),
         ("10", "100"),
         ("13", "130"),
     ],
 )
 def test_comments_layout_and_other_code_do_not(after, old, new):
     assert after(old, new) == after(old, old)
+
+
+def test_how_a_file_was_loaded_does_not_count(tmp_path, monkeypatch):
+    (tmp_path / "settings_op.py").write_text(
+        "import dataclasses\n"
+        "@dataclasses.dataclass\nclass Settings:\n    factor: float = 2.0\n"
+        "def reference(x):\n    return Settings().factor * x\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    run = runpy.run_path(str(tmp_path / "settings_op.py"))["reference"]
+    assert fingerprint(run) == fingerprint(importlib.import_module("settings_op").reference)
 
 
 def test_shared_and_circular_values():

@@ -1,4 +1,4 @@
-"""A hash of what a Python function computes, blind to comments and to where it stands."""
+"""A hash of what a Python function computes, blind to comments, docstrings and where it stands."""
 
 import contextlib
 import dis
@@ -16,7 +16,15 @@ import numpy as np
 
 _STANDARD = re.escape(sysconfig.get_path("stdlib"))
 _INSTALLED = re.compile(rf"{_STANDARD}/|<frozen |.*/(site|dist)-packages/")
-_ABOUT_A_CLASS = ("__firstlineno__", "__doc__", "__dict__", "__weakref__", "_abc_impl")
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_ABOUT_A_CLASS = (
+    "__firstlineno__",
+    "__module__",
+    "__doc__",
+    "__dict__",
+    "__weakref__",
+    "_abc_impl",
+)
 
 
 def fingerprint(*values: object) -> str:
@@ -69,10 +77,11 @@ class _Walk:
         if not isinstance(value, types.FunctionType):
             members = _members(value, names, home)
         elif _is_foreign(value, home):
-            members = [value.__module__, value.__qualname__, vars(value).get("__wrapped__")]
+            module = value.__globals__.get("__name__")  # a wrapper's `__module__` is borrowed
+            members = [module, value.__qualname__, vars(value).get("__wrapped__")]
         else:
             names = tuple(name for code in _nested(value.__code__) for name in code.co_names)
-            members, home = _reached(value, names), home or _package(value.__module__)
+            members, home = _reached(value), home or _package(value.__module__)
         self._write(f"{type(value).__name__} of {len(members)}")
         for member in members:
             self.add(member, names, home)
@@ -92,14 +101,22 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _nested(constant)
 
 
-def _reached(function: types.FunctionType, names: tuple[str, ...]) -> list[object]:
+def _reached(function: types.FunctionType) -> list[object]:
+    steps = [step for code in _nested(function.__code__) for step in dis.get_instructions(code)]
     found: list[object] = [function.__code__, function.__defaults__, function.__kwdefaults__]
-    found += [function.__globals__.get(name) for name in names]
+    found += [function.__globals__.get(s.argval) for s in steps if s.opname in _GLOBAL_LOADS]
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # not yet assigned
             found.append(cell.cell_contents)
-    steps = (step for code in _nested(function.__code__) for step in dis.get_instructions(code))
     return found + [_users_text(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
+
+
+def _program(code: types.CodeType) -> tuple[object, ...]:
+    """With each constant in place of its index, which a docstring would shift."""
+    return tuple(
+        (step.opcode, code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.arg)
+        for step in dis.get_instructions(code)
+    )
 
 
 def _users_text(module_name: str) -> bytes | None:
@@ -114,7 +131,7 @@ def _users_text(module_name: str) -> bytes | None:
 def _members(value: object, names: tuple[str, ...], home: str | None) -> list[object]:
     match value:
         case types.CodeType():
-            return [value.co_code, value.co_names, value.co_varnames, value.co_consts]
+            return [_program(value), value.co_exceptiontable, value.co_names, value.co_varnames]
         case tuple() | list() | np.ndarray():
             return list(value)
         case set() | frozenset():
