@@ -1,5 +1,6 @@
 """What the timer does, not how fast anything is: benchmarks/timers.py measures its accuracy."""
 
+import collections
 import random
 import statistics
 
@@ -71,6 +72,19 @@ def test_data_that_is_updated_in_place_is_restored(device, module):
     kr.bench(lambda x: module["bump"](x, most, grid=1, block=1), x, max_time_ms=50)
     assert 1 <= most.numpy()[0] <= 8  # by the runs that come before any is timed
     assert x.numpy()[0] == 0
+
+
+def test_arrays_in_any_tuple_or_dict_are_spared(best):
+    pair = collections.namedtuple("Pair", "host device")(np.zeros(8), best.zeros(N))
+    named = collections.OrderedDict(y=best.zeros(N))
+
+    def work(pair, named):
+        pair.host[:] += 1
+        pair.device.fill(1)
+        named["y"].fill(1)
+
+    assert kr.bench(work, pair, named).cold
+    assert not any(each.any() for each in (pair.host, pair.device.numpy(), named["y"].numpy()))
 
 
 def test_a_closure_is_timed_on_its_device(device, module):

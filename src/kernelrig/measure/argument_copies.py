@@ -1,8 +1,9 @@
 """Rotating copies of a function's array arguments, with their strides and their aliasing."""
 
+import contextlib
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -154,6 +155,23 @@ class HostCopies(ArgumentCopies):
             for r, a, b in pairs
             if a is not None
         )
+
+
+@contextlib.contextmanager
+def preserved(arrays: Sequence[Any]) -> Iterator[None]:
+    """Put host arrays back as they were. Copies would not do where the originals are pinned."""
+    memories = [
+        np.ctypeslib.as_array((ctypes.c_uint8 * (stop - start)).from_address(start))
+        for _, start, stop in map(_host_bounds, arrays)
+        if stop > start
+    ]
+    saved = [memory.copy() for memory in memories]
+    try:
+        yield
+    finally:
+        for memory, before in zip(memories, saved, strict=True):
+            if not np.array_equal(memory, before):  # an unchanged one may be read-only
+                memory[:] = before
 
 
 def is_host_array(value: object) -> bool:

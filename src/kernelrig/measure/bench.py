@@ -1,5 +1,6 @@
 """Timing any callable."""
 
+import copy
 import dataclasses
 import functools
 import statistics
@@ -14,7 +15,7 @@ from kernelrig.abi.dtypes import DType
 from kernelrig.backends.protocol import Queue
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.measure import roofline, timer
-from kernelrig.measure.argument_copies import DeviceCopies, HostCopies, is_host_array
+from kernelrig.measure.argument_copies import DeviceCopies, HostCopies, is_host_array, preserved
 from kernelrig.measure.statistics import StoppingRule
 from kernelrig.measure.subject import Subject
 from kernelrig.measure.timing import Timing
@@ -40,11 +41,13 @@ def bench(
     `flops` and `nbytes` (by default, the arrays') give the rates. Sampling stops when the interval
     is tight, or after `max_time_ms`.
     """
-    device, subject, dtype = subject_of(fn, args, kwargs, hot=hot)
-    rule = timer.default_rule(device)
-    if max_time_ms is not None:
-        rule = dataclasses.replace(rule, max_time_s=max_time_ms / 1e3)
-    (measured,) = timer.measure(device, [subject], rule)
+    leaves = list(_leaves((args, kwargs)))
+    with preserved([*filter(is_host_array, leaves)] if any(map(_is_on_device, leaves)) else []):
+        device, subject, dtype = subject_of(fn, args, kwargs, hot=hot)
+        rule = timer.default_rule(device)
+        if max_time_ms is not None:
+            rule = dataclasses.replace(rule, max_time_s=max_time_ms / 1e3)
+        (measured,) = timer.measure(device, [subject], rule)
     if nbytes is None:
         nbytes = subject.copies.nbytes if subject.copies else 0
     return roofline.rated(
@@ -87,7 +90,7 @@ def do_bench(
     if quantiles is None:
         summary: float | list[float] = summaries[return_mode](times_ms)
         return summary
-    found = [float(each) for each in np.quantile(times_ms, quantiles)]
+    found = [float(each) for each in np.ravel(np.quantile(times_ms, quantiles))]
     return found[0] if len(found) == 1 else found
 
 
@@ -104,19 +107,15 @@ def subject_of(
         raise ArgumentError(f"bench takes a function and its arguments, got {fn!r:.60}")
     leaves = list({id(leaf): leaf for leaf in _leaves((args, kwargs))}.values())
     on_host = [leaf for leaf in leaves if is_host_array(leaf)]
-    placed = {
-        id(leaf): frameworks.location(leaf) for leaf in leaves if not isinstance(leaf, np.ndarray)
-    }
-    places = set(placed.values()) - {None, "host"}
+    on_device = [leaf for leaf in leaves if _is_on_device(leaf)]
+    places = set(map(frameworks.location, on_device))
     if len(places) > 1:
         raise ArgumentError(f"bench times one device, got arrays on {sorted(map(str, places))}")
     if not places and not on_host:
         call = functools.partial(fn, *args, **kwargs)
         return _likely_device(call), Subject.closure(call, hot=hot, foreign=True), None
     device = devices.device(places.pop()) if places else None
-    originals = (
-        [leaf for leaf in leaves if placed.get(id(leaf)) == device.id] if device else on_host
-    )
+    originals = on_device or on_host
     if device is not None:
         device.synchronize()
     rotated = DeviceCopies(device, originals, touched) if device else HostCopies(originals, touched)
@@ -127,8 +126,8 @@ def subject_of(
         for arrays in rotated.arrays
     ]
 
-    def run(copy: int) -> object:
-        return fn(*calls[copy][0], **calls[copy][1])
+    def run(index: int) -> object:
+        return fn(*calls[index][0], **calls[index][1])
 
     rotated.watch(run)
     dtype = frameworks.adopt(originals[0], device).dtype if device else None
@@ -148,8 +147,16 @@ def _likely_device(run: Callable[[], object]) -> Device | None:
     return ours[-1] if ours else devices.device(gpus[0].id) if gpus else None
 
 
+def _is_on_device(value: object) -> bool:
+    return not isinstance(value, np.ndarray) and frameworks.location(value) not in (None, "host")
+
+
+def _is_sequence(value: object) -> bool:
+    return type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_make"))
+
+
 def _leaves(value: Any) -> Iterator[object]:
-    if type(value) in (list, tuple, dict):
+    if isinstance(value, dict) or _is_sequence(value):
         for member in value.values() if isinstance(value, dict) else value:
             yield from _leaves(member)
     else:
@@ -157,8 +164,13 @@ def _leaves(value: Any) -> Iterator[object]:
 
 
 def _replaced(value: Any, replacements: Mapping[int, object]) -> Any:
-    if type(value) is dict:
-        return {key: _replaced(member, replacements) for key, member in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_replaced(member, replacements) for member in value)
+    if isinstance(value, dict):
+        alike = copy.copy(value)
+        for key, member in value.items():
+            if (other := _replaced(member, replacements)) is not member:
+                alike[key] = other
+        return alike
+    if _is_sequence(value):
+        make = getattr(value, "_make", type(value))
+        return make(_replaced(member, replacements) for member in value)
     return replacements.get(id(value), value)
