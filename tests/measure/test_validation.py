@@ -262,7 +262,7 @@ def test_guard_pages_catch_stray_reads_at_either_end(cuda):
     }
 
 
-@pytest.mark.parametrize(("step", "status"), [(1e-5, "wrong"), (0.0, "ok"), (1e-12, "ok")])
+@pytest.mark.parametrize(("step", "status"), [(1e-5, "wrong"), (0.0, "ok"), (5e-8, "ok")])
 def test_a_skipped_update_does_not_pass_for_a_small_one(device, step, status):
     text = "KERNEL add(GLOBAL float* x, float step, int n) { if (ID < n) x[ID] += step; }"
     args = {"x": kr.InOut("float32", "n"), "step": kr.Scalar("float32")}

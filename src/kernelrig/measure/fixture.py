@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from kernelrig import _extras
@@ -27,7 +28,7 @@ from kernelrig.plan.terms import Values
 
 PADDING = 0xFF  # between the rows of an input. In every floating-point type but fnuz it is NaN
 _MAX_KEPT_NBYTES = 256 << 20
-_MIN_WITNESSES = 32  # elements: fewer could all differ by rounding
+_ROUNDING_ULPS = 4
 
 
 @dataclass(frozen=True)
@@ -175,13 +176,16 @@ class Fixture:
         return memory.window(offset, layout.shape, dtype or layout.dtype, layout.strides)
 
     def expects_change(self, name: str) -> bool:
-        """Whether the reference changes most of an updated array. Rounding alone changes some."""
-        layout = self.layouts[name]
-        before = self.view(name, self.originals[name]).numpy()
-        after = self.view(name, self.expected[name], expected_type(layout.dtype)).numpy()
-        with np.errstate(over="ignore", invalid="ignore"):
-            differs = (after.astype(layout.dtype) != before) & ~np.isnan(before)
-        return 2 * int(differs.sum()) > max(layout.size, _MIN_WITNESSES)
+        """Whether the reference changes most of an updated array, by more than rounding could."""
+        dtype = self.layouts[name].dtype
+        if kind_of(dtype) != "float":
+            return False
+        before = self.view(name, self.originals[name]).numpy().astype(np.float64)
+        after = self.view(name, self.expected[name], expected_type(dtype)).numpy()
+        rounding = _ROUNDING_ULPS * float(ml_dtypes.finfo(dtype).eps)
+        with np.errstate(invalid="ignore"):
+            differs = abs(after - before) > rounding * abs(before)
+        return 2 * int(differs.sum()) > differs.size
 
     def slots(self, buffers: Mapping[str, Span | None], *more: Span | None) -> Slots:
         """What a program runs on: these arrays, the problem's scalars, and then `more`."""
