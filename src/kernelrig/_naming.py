@@ -5,7 +5,10 @@ import sys
 
 from kernelrig.errors import ArgumentError
 
-_IMPORTED = sys.stdlib_module_names | {"kernelrig", "numpy", "torch"}
+_IMPORTED = sys.stdlib_module_names | {
+    "cloudpickle", "cuda", "elftools", "hip", "kernelrig", "ml_dtypes", "msgspec", "numpy",
+    "platformdirs", "pyopencl", "rich", "torch", "typer", "zstandard",
+}  # fmt: skip
 
 
 def check_module_name(name: str) -> None:

@@ -67,6 +67,8 @@ class Layout:
 
     def allocate(self, dev: Allocator | None = None) -> Any:
         """An uninitialised uint8 buffer that `carve` accepts, on `dev` or else on the host."""
+        if isinstance(dev, str):
+            raise ArgumentError(f"allocate takes a device, not its name: pass kr.device({dev!r})")
         if dev is not None:
             return dev.empty((self.required_size,), "uint8", align=self.alignment)
         roomy = np.empty(self.required_size + self.alignment - 1, np.uint8)

@@ -41,3 +41,12 @@ def test_infinity_does_not_become_nan(best):
 def test_numpy_is_told_to_copy(best):
     with pytest.raises(TypeError, match=r"copy it with \.numpy"):
         np.allclose(best.zeros(3), 0)
+
+
+@pytest.mark.parametrize("values", [[1.5, 2], [np.int64(300), 1], [-1, 0], ["a", "b"]])
+def test_integers_are_copied_exactly_or_not_at_all(best, values):
+    array = best.zeros(2, "uint8")
+    array.copy_from([255, 2.0])
+    with pytest.raises(kr.ArgumentError, match="do not fit"):
+        array.copy_from(values)
+    assert array.numpy().tolist() == [255, 2]

@@ -13,6 +13,7 @@ import kernelrig as kr
         (lambda op: kr.tune.tune(op, 5), "a shape is a dict"),
         (lambda op: kr.tune.tune(op, []), "at least one shape"),
         (lambda op: kr.tune.check(op, {"n": 5}, config={"BLOCK": [32, 64]}), "one number"),
+        (lambda op: kr.tune.check(op, {"n": 5}, config=["BLOCK"]), "config= is a dict"),
     ],
 )
 def test_a_mistaken_call_is_explained(call, message):

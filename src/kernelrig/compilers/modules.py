@@ -8,6 +8,7 @@ from kernelrig.abi.signature import Binary
 from kernelrig.compilers import cache, snapshot
 from kernelrig.compilers.source import PathLike, Source, source_of
 from kernelrig.compilers.unit import Unit, macros
+from kernelrig.errors import ArgumentError
 from kernelrig.launch.module import Module
 from kernelrig.memory import device as devices
 from kernelrig.memory.device import Device
@@ -25,6 +26,8 @@ def compile(
     `defines` are macros for your own files; the toolkit's headers do not see them. `kernels` may
     name templates to instantiate at once, which saves a rebuild for each.
     """
+    if not isinstance(defines, Mapping | None):
+        raise ArgumentError(f"defines= is a dict, as in {{'UNROLL': 4}}, got {defines!r:.60}")
     target = devices.device(device)
     taken = snapshot.take(source_of(source))
     info = target.info

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import math
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 import numpy.typing as npt
 
-from kernelrig.abi.dtypes import DType, DTypeLike, HostArray, dtype_of, scalar_bytes
+from kernelrig.abi.dtypes import DType, DTypeLike, HostArray, dtype_of, kind_of, scalar_bytes
 from kernelrig.backends.protocol import Span
 from kernelrig.errors import ArgumentError
 from kernelrig.memory import dlpack, ordering
@@ -112,6 +113,10 @@ class DeviceArray:
         keys = key if isinstance(key, tuple) else (key,)
         if len(keys) > self.ndim:
             raise IndexError(f"{len(keys)} indices for {self.ndim} axes")
+        if not all(isinstance(each, slice) or hasattr(each, "__index__") for each in keys):
+            raise ArgumentError(
+                f"a device array is indexed by integers and slices, got {key!r:.40}"
+            )
         offset, shape, strides = 0, [], []
         padded = keys + (slice(None),) * (self.ndim - len(keys))
         for index, size, stride in zip(padded, self.shape, self.strides, strict=True):
@@ -144,7 +149,9 @@ class DeviceArray:
         """Overwrite this contiguous array with one of the same type and shape. One may be flat."""
         self._require_writable("copy_from")
         if not isinstance(source, DeviceArray):
-            source = np.asarray(source, None if hasattr(source, "dtype") else self.dtype, order="C")
+            source = (
+                np.asarray(source, order="C") if hasattr(source, "dtype") else self._typed(source)
+            )
         is_reshaped = source.shape != self.shape and min(source.ndim, self.ndim) > 1
         if source.dtype != self.dtype or source.size != self.size or is_reshaped:
             raise ArgumentError(
@@ -158,6 +165,17 @@ class DeviceArray:
             self._copy_on_device(source)
         else:
             self.copy_from(source.numpy())
+
+    def _typed(self, numbers: npt.ArrayLike) -> HostArray:
+        """Python's numbers, in our type. Floats may round, but integers must be exact."""
+        with (
+            np.errstate(invalid="ignore"),
+            contextlib.suppress(OverflowError, TypeError, ValueError),
+        ):
+            array = np.asarray(numbers, self.dtype)
+            if kind_of(self.dtype) not in ("int", "bool") or np.array_equal(array, numbers):
+                return array
+        raise ArgumentError(f"cannot copy {numbers!r:.40} to {self.dtype}: the values do not fit")
 
     def _copy_on_device(self, source: DeviceArray) -> None:
         """The two may belong to different frameworks, and each must see it in its own order."""

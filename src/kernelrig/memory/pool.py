@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from kernelrig.abi.dtypes import DType, DTypeLike, HostArray, dtype_of
-from kernelrig.errors import unknown
+from kernelrig.errors import ArgumentError, unknown
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.strides import Shape, ShapeLike, shape_of
 
@@ -62,7 +62,7 @@ class _Views(Mapping[str, View]):
 
 
 def _named(pairs: dict[str, _Pair], name: str) -> _Pair:
-    if name not in pairs:
+    if not isinstance(name, str) or name not in pairs:
         raise unknown("buffer", name, pairs)
     return pairs[name]
 
@@ -85,8 +85,10 @@ class BufferPool:
     def resize(self, /, **buffers: tuple[ShapeLike, DTypeLike]) -> None:
         """Give each name a `(shape, dtype)`. Growth discards contents; failure changes nothing."""
         resized, grown = {}, 0
-        for name, (shape, dtype) in buffers.items():
-            sizes, element = shape_of(shape), dtype_of(dtype)
+        for name, wanted in buffers.items():
+            if not isinstance(wanted, tuple | list) or len(wanted) != 2:
+                raise ArgumentError(f"{name} takes (shape, dtype), got {wanted!r:.40}")
+            sizes, element = shape_of(wanted[0]), dtype_of(wanted[1])
             nbytes = math.prod(sizes) * element.itemsize
             old = self._pairs.get(name)
             if old is not None and nbytes <= old.device.nbytes:

@@ -124,6 +124,8 @@ def plain_values(name: str, choices: object) -> tuple[Value, ...]:
 
 
 def plain_config(config: Mapping[str, object] | None) -> dict[str, Value]:
+    if not isinstance(config, Mapping | None):
+        raise ArgumentError(f"config= is a dict, as in {{'BLOCK': 128}}, got {config!r:.60}")
     return {name: _plain_value(name, value) for name, value in (config or {}).items()}
 
 
