@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from kernelrig.abi import targets
-from kernelrig.abi.signature import Binary, digest_of
+from kernelrig.abi.signature import Binary
 from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError
 from kernelrig.library.bundle import Bundle, Entry, Row, Variant
@@ -99,14 +99,10 @@ def _latest(stores: Iterable[Store]) -> list[tuple[ProblemResult, Store]]:
     latest: dict[str, tuple[ProblemResult, Store]] = {}
     for store in stores:
         for problem in store.results().problems:
-            key = digest_of(problem.op, problem.values, problem.device.model)
+            key = history.key_of(problem)
             earlier, its_store = latest.get(key, (None, store))
-            if earlier is None:
-                latest[key] = problem, store
-            elif history.supersedes(problem, earlier):
-                latest[key] = history.merged(problem, earlier), store
-            else:
-                latest[key] = history.merged(earlier, problem), its_store
+            stands, is_replaced = history.combined(earlier, problem)
+            latest[key] = stands, store if is_replaced else its_store
     return list(latest.values())
 
 

@@ -4,14 +4,25 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from kernelrig.abi.signature import digest_of
 from kernelrig.tune.results import Candidate, ProblemResult, Suspect
 
 
-def supersedes(later: ProblemResult, earlier: ProblemResult) -> bool:
-    return later.note is None or earlier.note is not None
+def key_of(result: ProblemResult) -> str:
+    """Equal for the runs of one problem on one model of device."""
+    return digest_of(result.op, result.values, result.device.model)
 
 
-def merged(kept: ProblemResult, dropped: ProblemResult) -> ProblemResult:
+def combined(earlier: ProblemResult | None, later: ProblemResult) -> tuple[ProblemResult, bool]:
+    """What stands, and whether it is `later`: that is, unless only `earlier` was finished."""
+    if earlier is None:
+        return later, True
+    if earlier.note is None and later.note is not None:
+        return _merged(earlier, later), False
+    return _merged(later, earlier), True
+
+
+def _merged(kept: ProblemResult, dropped: ProblemResult) -> ProblemResult:
     """`kept`, with the faults that `dropped` knew of. Code that was wrong cannot be its winner."""
     known = {
         (each.candidate.identity, each.candidate._is_faulty, each.revision): each

@@ -142,24 +142,20 @@ class Store:
     def record(self, result: ProblemResult) -> ProblemResult:
         """Replace the problem's earlier result, unless that was finished and this one is not.
 
-        Either way, the faults that both found are kept. Returns `result` in their light.
+        Either way, the faults that both found are kept. Returns `result`, as stored if it was.
         """
         self.commit()
-        key = digest_of(result.op, result.values, result.device.model)
+        key = history.key_of(result)
         with self._transaction("IMMEDIATE"):
-            stored = result
-            if row := self._db.execute("SELECT json FROM problems WHERE key = ?", [key]).fetchone():
-                earlier = msgspec.json.decode(row[0], type=ProblemResult)
-                if history.supersedes(result, earlier):
-                    stored = result = history.merged(result, earlier)
-                else:
-                    stored = history.merged(earlier, result)
+            row = self._db.execute("SELECT json FROM problems WHERE key = ?", [key]).fetchone()
+            earlier = msgspec.json.decode(row[0], type=ProblemResult) if row else None
+            stored, is_replaced = history.combined(earlier, result)
             self._db.execute(
                 "INSERT INTO problems VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE SET "
                 "finished = excluded.finished, json = excluded.json",
                 (key, stored.note is None, msgspec.json.encode(stored).decode()),
             )
-        return result
+        return stored if is_replaced else result
 
     def results(self) -> Results:
         with self._translated():
