@@ -87,6 +87,7 @@ class Fixture:
         self.used: dict[str, DeviceArray] = {}  # for an output with padding, 1 where it has none
         self.tolerances: dict[str, Tolerance] = {}
         self._data = data
+        self._expected_changes: dict[str, bool] = {}
         if (
             total := sum(a.span_nbytes for a in self.layouts.values())
         ) > device.info.memory_nbytes // 3:
@@ -177,6 +178,11 @@ class Fixture:
 
     def expects_change(self, name: str) -> bool:
         """Whether the reference changes most of an updated array, by more than rounding could."""
+        if name not in self._expected_changes:  # it takes two downloads, and each candidate asks
+            self._expected_changes[name] = self._changes_most_of(name)
+        return self._expected_changes[name]
+
+    def _changes_most_of(self, name: str) -> bool:
         dtype = self.layouts[name].dtype
         if kind_of(dtype) != "float":
             return False

@@ -53,11 +53,12 @@ class _Prober:
         self._max_elements = max(_MAX_ELEMENTS, self._elements(tuned))
         pitches = {c for name in interface.stride_symbols for c in self._constants(name)}
         self._multiples = sorted({*_POWERS[:8], *(c for c in pitches if c <= _POWERS[-1])})
+        self._small = self._near(self._spread(_SMALL)) or self._tuned
 
     def by_kind(self) -> dict[Difference, Iterable[_Try]]:
         sizes = self._interface.sizes
         side = _LARGE_SIDES[min(len(sizes), len(_LARGE_SIDES) - 1)]
-        small = self._near(self._spread(_SMALL)) or self._tuned
+        small = self._small
         # A kernel's fast path may need whole tiles, or round sizes. Small probes would miss it.
         ragged = self._near(self._spread([side + odd for odd in (5, 35, 71, 3)])) or small
         whole = self._near(self._spread([side])) or self._tuned
@@ -71,11 +72,10 @@ class _Prober:
         }
 
     def amplified(self) -> Iterator[Probe]:
-        base = self._near(self._spread(_SMALL)) or self._tuned
         for spec in self._interface.scalars:
-            if 0 < abs(value := cast(float, base[spec.name])) < _FAINT:
+            if 0 < abs(value := cast(float, self._small[spec.name])) < _FAINT:
                 louder = (math.copysign(size, value) for size in (0.75, _FAINT))
-                tries = (self._fitted({**base, spec.name: other}) for other in louder)
+                tries = (self._fitted({**self._small, spec.name: other}) for other in louder)
                 if values := next(filter(self._is_affordable, tries), None):
                     yield Probe("scalars", values, spec.name)
 
