@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from kernelrig.launch.module import Module
     from kernelrig.library.inspection import inspect
     from kernelrig.library.loading import Library, load
-    from kernelrig.measure.bench import bench, do_bench
-    from kernelrig.measure.timing import Timing
+    from kernelrig.measure.timing.bench import bench, do_bench
+    from kernelrig.measure.timing.result import Timing
     from kernelrig.memory.rotation import plan_rotation
     from kernelrig.ops.arguments import In, InOut, Out, Scalar
     from kernelrig.ops.loading import load_op
@@ -52,8 +52,8 @@ _HOMES = {
     "launch.module": ("Module",),
     "library.inspection": ("inspect",),
     "library.loading": ("Library", "load"),
-    "measure.bench": ("bench", "do_bench"),
-    "measure.timing": ("Timing",),
+    "measure.timing.bench": ("bench", "do_bench"),
+    "measure.timing.result": ("Timing",),
     "memory.rotation": ("plan_rotation",),
     "ops.arguments": ("In", "InOut", "Out", "Scalar"),
     "ops.loading": ("load_op",),

@@ -1,7 +1,5 @@
 """Compiling with the real hiprtc."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import toolchains
@@ -11,7 +9,7 @@ from kernelrig.abi import targets
 from kernelrig.abi.objects import read_objects
 from kernelrig.compilers import cache, snapshot
 from kernelrig.compilers.unit import Unit, macros, type_macros
-from kernelrig.measure import instruments
+from kernelrig.measure import support_kernels
 
 TYPES = """
 #include <hip/hip_runtime.h>
@@ -166,6 +164,6 @@ def test_a_device_function_is_no_kernel():
     ],
 )
 def test_the_measuring_kernels_compile(file, kernels, defines):
-    source = kr.Source(Path(instruments.__file__).with_name("kernels") / file)
+    source = kr.Source(support_kernels.FOLDER / file)
     binary = build(source, *kernels, ON_CPU=False, **defines)
     assert [signature.name for signature in binary.kernels] == kernels

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from kernelrig.backends.protocol import DeviceInfo
-from kernelrig.measure.timing import Timing
+from kernelrig.measure.timing.result import Timing
 from kernelrig.plan.interface import ArraySpec, Interface
 from kernelrig.plan.model import FillStep, Plan, Scratch, View
 from kernelrig.tune import Candidate, ProblemResult

@@ -19,7 +19,7 @@ from kernelrig.cli.output import (
     say,
 )
 from kernelrig.errors import ArgumentError
-from kernelrig.measure import patterns
+from kernelrig.measure.validation import patterns
 from kernelrig.tune.options import DEFAULT_TIMEOUT_S
 
 app = typer.Typer()

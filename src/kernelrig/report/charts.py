@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from kernelrig.measure.timing import Timing
+from kernelrig.measure.timing.result import Timing
 from kernelrig.plan import scratch
 from kernelrig.plan.model import CopyStep, FillStep, LaunchStep, Plan
 from kernelrig.tune.results import Candidate, ProblemResult

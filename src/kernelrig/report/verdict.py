@@ -3,7 +3,7 @@
 import statistics
 from typing import Literal, TypeAlias
 
-from kernelrig.measure.timing import Timing
+from kernelrig.measure.timing.result import Timing
 from kernelrig.tune.results import Candidate, ProblemResult
 
 Verdict: TypeAlias = Literal[

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError
-from kernelrig.measure.fixture import Data
+from kernelrig.measure.validation.fixture import Data
 from kernelrig.memory.device import Device
 from kernelrig.ops.arguments import plain_config
 from kernelrig.ops.op import Op, Problem

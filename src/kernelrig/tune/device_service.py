@@ -16,11 +16,11 @@ from kernelrig.backends.protocol import GuardPages
 from kernelrig.compilers import cache
 from kernelrig.errors import ArgumentError, DeviceError, DeviceMemoryError, OpError
 from kernelrig.launch.module import Module
-from kernelrig.measure import timer
-from kernelrig.measure.contest import Contest
-from kernelrig.measure.fixture import Fixture
-from kernelrig.measure.statistics import StoppingRule
-from kernelrig.measure.validation import Verdict, validate
+from kernelrig.measure.timing import timer
+from kernelrig.measure.timing.plan_timer import PlanTimer
+from kernelrig.measure.timing.statistics import StoppingRule
+from kernelrig.measure.validation.fixture import Fixture
+from kernelrig.measure.validation.validator import Verdict, validate
 from kernelrig.memory import device as devices
 from kernelrig.memory.device import Device
 from kernelrig.plan.executable import Executable
@@ -42,7 +42,7 @@ class DeviceService:
     _device: Device
     _setting: Setting
     _fixture: Fixture
-    _contest: Contest
+    _plan_timer: PlanTimer
 
     def __init__(self) -> None:
         self._loaded = functools.lru_cache(maxsize=128)(Module)
@@ -85,7 +85,7 @@ class DeviceService:
             self._device, self._truth, setting.values, setting.data, trusted, answers
         )
         if setting.timed:
-            self._contest = Contest(self._fixture, hot=setting.hot)
+            self._plan_timer = PlanTimer(self._fixture, hot=setting.hot)
 
     def _load(self, device: Device, binary: Binary) -> Module:
         # Variables keep their contents, so a module that has any starts afresh for each candidate.
@@ -104,9 +104,11 @@ class DeviceService:
             if verdict.status != "ok" or not self._setting.timed:
                 return Outcome(verdict.status, verdict.detail)
             if verdict.rough_us is not None and verdict.rough_us > cutoff_us:
-                return Outcome("ok", timing=self._contest.rated(timer.abandoned(verdict.rough_us)))
+                return Outcome(
+                    "ok", timing=self._plan_timer.rated(timer.abandoned(verdict.rough_us))
+                )
             rule = _FIRST_RULES[self._device.info.kind]
-            (timing,), _ = self._contest.time([executable], rule, cutoff_us)
+            (timing,), _ = self._plan_timer.time([executable], rule, cutoff_us)
             return Outcome("ok", timing=timing)
         except DeviceMemoryError as error:
             return Outcome("skipped", str(error), lasting=False)
@@ -137,5 +139,5 @@ class DeviceService:
     def final(self, variants: Sequence[Variant]) -> Final:
         executables = [self._executable(variant) for variant in variants]
         rule = _FINAL_RULES[self._device.info.kind]
-        timings, baseline = self._contest.time(executables, rule, math.inf, with_baseline=True)
+        timings, baseline = self._plan_timer.time(executables, rule, math.inf, with_baseline=True)
         return Final(tuple(timings), baseline)

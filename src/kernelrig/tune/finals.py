@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from kernelrig.abi.signature import Binary, digest_of
-from kernelrig.measure.timing import Timing
+from kernelrig.measure.timing.result import Timing
 from kernelrig.ops.fingerprint import fingerprint
 from kernelrig.ops.op import Problem
 from kernelrig.plan.model import Plan

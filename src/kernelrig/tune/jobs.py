@@ -7,8 +7,8 @@ import msgspec
 from kernelrig.abi.signature import Binary
 from kernelrig.backends.protocol import DeviceInfo
 from kernelrig.errors import DeviceError
-from kernelrig.measure.fixture import Data
-from kernelrig.measure.timing import Timing
+from kernelrig.measure.timing.result import Timing
+from kernelrig.measure.validation.fixture import Data
 from kernelrig.plan.model import Plan
 from kernelrig.plan.terms import Value
 from kernelrig.tune.results import Status

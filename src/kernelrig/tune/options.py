@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernelrig.errors import ArgumentError, unknown
-from kernelrig.measure import patterns
-from kernelrig.measure.fixture import Data
+from kernelrig.measure.validation import patterns
+from kernelrig.measure.validation.fixture import Data
 from kernelrig.ops.op import Problem
 from kernelrig.plan.terms import Value
 from kernelrig.tune import search

@@ -9,7 +9,7 @@ import msgspec
 
 from kernelrig import _extras
 from kernelrig.backends.protocol import DeviceInfo
-from kernelrig.measure.timing import Timing
+from kernelrig.measure.timing.result import Timing
 from kernelrig.plan.coverage import Coverage
 from kernelrig.plan.interface import Interface
 from kernelrig.plan.terms import Value

@@ -10,7 +10,8 @@ import numpy as np
 
 from kernelrig.backends.protocol import Event, Graph, Streams
 from kernelrig.errors import DeviceError
-from kernelrig.measure.instruments import instruments_of
+from kernelrig.measure.support_kernels import memory_kernels
+from kernelrig.measure.timing.cache_flush import cache_flush_of
 from kernelrig.memory.device import Device
 
 Work: TypeAlias = Callable[[], object]
@@ -22,12 +23,12 @@ _IDLE_S = 0.2
 _WARMING_S = (0.005, 0.5)  # at least, and at most
 
 
-class Stopwatch:
+class EventTimer:
     """Its stream must be current. It is held shut until all the work is queued behind it."""
 
     def __init__(self, device: Device) -> None:
         self._streams = cast(Streams, device._backend)
-        self._instruments = instruments_of(device)
+        self._kernels, self._evict = memory_kernels(device), cache_flush_of(device).evict
         self._flags = device._backend.allocate_host(8).view(np.uint32)
         self._events: list[Event] = []
         self._overheads_us: dict[tuple[bool, bool], float] = {}
@@ -41,7 +42,7 @@ class Stopwatch:
         pairs = list(zip(self._events[::2], self._events[1::2], strict=True))[: len(laps)]
         self._flags[:] = 0
         cycles = int(patience_s * _CYCLES_PER_S)
-        self._instruments.module["gate"](self._flags.ctypes.data, cycles, grid=1, block=1)
+        self._kernels["gate"](self._flags.ctypes.data, cycles, grid=1, block=1)
         try:
             for (before, timed), (start, stop) in zip(laps, pairs, strict=True):
                 if before is not None:
@@ -87,11 +88,11 @@ class Stopwatch:
         return self._overheads_us[lone, evicted]
 
     def _time_empty(self, count: int, evicted: bool) -> float:
-        nothing = self._instruments.module["nothing"].bind(grid=1, block=1)
+        nothing = self._kernels["nothing"].bind(grid=1, block=1)
         captured = self.replayer(lambda: [nothing() for _ in range(count)])
         assert captured is not None
         captured[0]()
-        lap = (self._instruments.evict if evicted else None, captured[0])
+        lap = (self._evict if evicted else None, captured[0])
         return statistics.median(self._raw([lap] * 9))
 
     def warm_clocks(self) -> None:
@@ -99,9 +100,9 @@ class Stopwatch:
         start = time.monotonic()
         if start - self._last_busy < _IDLE_S:
             return
-        self._instruments.evict()
+        self._evict()
         while True:
-            times = self._raw([(None, self._instruments.evict)] * 16)
+            times = self._raw([(None, self._evict)] * 16)
             earlier, later = statistics.median(times[:8]), statistics.median(times[8:])
             elapsed = time.monotonic() - start
             if elapsed > _WARMING_S[0 if abs(earlier - later) < 0.01 * later else 1]:
@@ -109,5 +110,5 @@ class Stopwatch:
 
 
 @functools.cache
-def stopwatch_of(device: Device) -> Stopwatch:
-    return Stopwatch(device)
+def event_timer_of(device: Device) -> EventTimer:
+    return EventTimer(device)

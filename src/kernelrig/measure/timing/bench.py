@@ -14,11 +14,16 @@ from kernelrig import backends
 from kernelrig.abi.dtypes import DType
 from kernelrig.backends.protocol import Queue
 from kernelrig.errors import ArgumentError, unknown
-from kernelrig.measure import roofline, timer
-from kernelrig.measure.argument_copies import DeviceCopies, HostCopies, is_host_array, preserved
-from kernelrig.measure.statistics import StoppingRule
-from kernelrig.measure.subject import Subject
-from kernelrig.measure.timing import Timing
+from kernelrig.measure.timing import roofline, timer
+from kernelrig.measure.timing.argument_copies import (
+    DeviceCopies,
+    HostCopies,
+    is_host_array,
+    preserved,
+)
+from kernelrig.measure.timing.result import Timing
+from kernelrig.measure.timing.statistics import StoppingRule
+from kernelrig.measure.timing.timed_call import TimedCall
 from kernelrig.memory import device as devices
 from kernelrig.memory import frameworks
 from kernelrig.memory.device import Device
@@ -43,13 +48,13 @@ def bench(
     """
     leaves = list(_leaves((args, kwargs)))
     with preserved([*filter(is_host_array, leaves)] if any(map(_is_on_device, leaves)) else []):
-        device, subject, dtype = subject_of(fn, args, kwargs, hot=hot)
+        device, timed, dtype = timed_call_of(fn, args, kwargs, hot=hot)
         rule = timer.default_rule(device)
         if max_time_ms is not None:
             rule = dataclasses.replace(rule, max_time_s=max_time_ms / 1e3)
-        (measured,) = timer.measure(device, [subject], rule)
+        (measured,) = timer.measure(device, [timed], rule)
     if nbytes is None:
-        nbytes = subject.copies.nbytes if subject.copies else 0
+        nbytes = timed.copies.nbytes if timed.copies else 0
     return roofline.rated(
         measured.timing, None if measured.on_host else device, flops, nbytes, dtype
     )
@@ -85,7 +90,7 @@ def do_bench(
 
     device = _likely_device(run)
     rule = StoppingRule(rep / 1e3, timer.default_rule(device).precision)
-    (measured,) = timer.measure(device, [Subject.closure(run, foreign=True)], rule)
+    (measured,) = timer.measure(device, [TimedCall.closure(run, foreign=True)], rule)
     times_ms = [time_us / 1e3 for time_us in measured.samples_us]
     if quantiles is None:
         summary: float | list[float] = summaries[return_mode](times_ms)
@@ -94,14 +99,14 @@ def do_bench(
     return found[0] if len(found) == 1 else found
 
 
-def subject_of(
+def timed_call_of(
     fn: Callable[..., object],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     *,
     hot: bool = False,
     touched: int | None = None,
-) -> tuple[Device | None, Subject, DType | None]:
+) -> tuple[Device | None, TimedCall, DType | None]:
     """The device that the call's arrays are on, the call over copies of them, and their type."""
     if not callable(fn):
         raise ArgumentError(f"bench takes a function and its arguments, got {fn!r:.60}")
@@ -113,7 +118,7 @@ def subject_of(
         raise ArgumentError(f"bench times one device, got arrays on {sorted(map(str, places))}")
     if not places and not on_host:
         call = functools.partial(fn, *args, **kwargs)
-        return _likely_device(call), Subject.closure(call, hot=hot, foreign=True), None
+        return _likely_device(call), TimedCall.closure(call, hot=hot, foreign=True), None
     device = devices.device(places.pop()) if places else None
     originals = on_device or on_host
     if device is not None:
@@ -131,7 +136,7 @@ def subject_of(
 
     rotated.watch(run)
     dtype = frameworks.adopt(originals[0], device).dtype if device else None
-    return device, Subject(run, rotated.copies, hot, foreign=True), dtype
+    return device, TimedCall(run, rotated.copies, hot, foreign=True), dtype
 
 
 def _likely_device(run: Callable[[], object]) -> Device | None:

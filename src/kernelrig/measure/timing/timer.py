@@ -1,4 +1,4 @@
-"""Timing subjects, on whatever runs them."""
+"""Timing timed_calls, on whatever runs them."""
 
 import contextlib
 import math
@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from kernelrig.backends import host
 from kernelrig.backends.protocol import Queue, Sensors, Streams
-from kernelrig.measure import samplers, stream_samplers
-from kernelrig.measure.instruments import instruments_of
-from kernelrig.measure.samplers import Sampler
-from kernelrig.measure.statistics import StoppingRule, median_interval
-from kernelrig.measure.stopwatch import stopwatch_of
-from kernelrig.measure.subject import Subject
-from kernelrig.measure.timing import Timing
+from kernelrig.measure.timing import samplers, stream_samplers
+from kernelrig.measure.timing.cache_flush import cache_flush_of
+from kernelrig.measure.timing.event_timer import event_timer_of
+from kernelrig.measure.timing.result import Timing
+from kernelrig.measure.timing.samplers import Sampler
+from kernelrig.measure.timing.statistics import StoppingRule, median_interval
+from kernelrig.measure.timing.timed_call import TimedCall
 from kernelrig.memory import frameworks
 from kernelrig.memory.device import Device
 
@@ -41,21 +41,21 @@ def abandoned(time_us: float) -> Timing:
 
 def measure(
     device: Device | None,
-    subjects: Sequence[Subject],
+    timed_calls: Sequence[TimedCall],
     rule: StoppingRule,
     cutoff_us: float = math.inf,
 ) -> list[Measurement]:
-    """Time `subjects` in turns, so that they share any drift. None is the host.
+    """Time `timed_calls` in turns, so that they share any drift. None is the host.
 
     One that cannot be faster than `cutoff_us` is dropped as soon as that is plain.
     """
     with contextlib.ExitStack() as stack:
         if device is not None and isinstance(device._backend, Streams):
-            stopwatch = stopwatch_of(device)
+            event_timer = event_timer_of(device)
             device.synchronize()  # the data was written on other streams
-            stack.enter_context(frameworks.on_stream(device, stopwatch.stream))
+            stack.enter_context(frameworks.on_stream(device, event_timer.stream))
             stack.callback(device.synchronize)
-        made = [_sampler(device, subject, cutoff_us) for subject in subjects]
+        made = [_sampler(device, timed, cutoff_us) for timed in timed_calls]
         active = [sampler for sampler in made if not isinstance(sampler, float)]
         taken: dict[Sampler, list[float]] = {sampler: [] for sampler in active}
         start = time.perf_counter()
@@ -71,8 +71,8 @@ def measure(
     return [
         Measurement(abandoned(sampler), (sampler,))
         if isinstance(sampler, float)
-        else _summary(device, subject, sampler, taken[sampler], noise)
-        for subject, sampler in zip(subjects, made, strict=True)
+        else _summary(device, timed, sampler, taken[sampler], noise)
+        for timed, sampler in zip(timed_calls, made, strict=True)
     ]
 
 
@@ -80,41 +80,41 @@ def _loses(samples: Sequence[float], cutoff_us: float) -> bool:
     return len(samples) >= 2 and min(samples) > cutoff_us
 
 
-def _sampler(device: Device | None, subject: Subject, cutoff_us: float) -> Sampler | float:
+def _sampler(device: Device | None, timed: TimedCall, cutoff_us: float) -> Sampler | float:
     backend = device and device._backend
     if device is not None and isinstance(backend, Streams):
-        if (sampler := stream_samplers.on_stream(device, subject, cutoff_us)) is not None:
+        if (sampler := stream_samplers.on_stream(device, timed, cutoff_us)) is not None:
             return sampler
     elif device is not None and isinstance(backend, Queue):
         # Our own programs have just been validated, which warmed them up.
-        if not subject.foreign or backend.profile(lambda: _warm_up(subject)) is not None:
-            evict, cache_nbytes = instruments_of(device).evict, device.info.cache_nbytes
+        if not timed.foreign or backend.profile(lambda: _warm_up(timed)) is not None:
+            evict, cache_nbytes = cache_flush_of(device).evict, device.info.cache_nbytes
             return samplers.RunByRun(
-                subject, "profiling events", backend.profile, evict, cache_nbytes
+                timed, "profiling events", backend.profile, evict, cache_nbytes
             )
     else:
-        _warm_up(subject)
-    return samplers.on_host(subject)
+        _warm_up(timed)
+    return samplers.on_host(timed)
 
 
-def _warm_up(subject: Subject) -> None:
+def _warm_up(timed: TimedCall) -> None:
     """Run on the copy that will be needed last."""
-    copies = subject.copies
-    subject.run(0 if subject.hot or copies is None else (copies.cursor - 1) % copies.count)
+    copies = timed.copies
+    timed.run(0 if timed.hot or copies is None else (copies.cursor - 1) % copies.count)
     if copies is not None and copies.restore:
         copies.cursor = 0
 
 
 def _summary(
     device: Device | None,
-    subject: Subject,
+    timed: TimedCall,
     sampler: Sampler,
     samples: Sequence[float],
     noise: tuple[str, ...],
 ) -> Measurement:
     on_host = sampler.method.startswith("host clock") and not sampler.warnings
     cache_nbytes = host.cache_nbytes() if on_host or device is None else device.info.cache_nbytes
-    reason = "hot timing was asked for" if subject.hot else None
+    reason = "hot timing was asked for" if timed.hot else None
     if not cache_nbytes:
         reason = "the device does not say how large its cache is"
     timing = Timing(

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from kernelrig.backends import host
-from kernelrig.measure.instruments import instruments_of
-from kernelrig.measure.subject import Copies, Rotated, copies_needed
+from kernelrig.measure.timing.timed_call import Copies, Rotated, copies_needed
+from kernelrig.measure.validation.device_checks import device_checks_of
 from kernelrig.memory import frameworks
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.device import Device
@@ -108,14 +108,12 @@ class DeviceCopies(ArgumentCopies):
 
     def _first_two_differ(self) -> bool:
         self._device.synchronize()
-        instruments, rotated = instruments_of(self._device), self._rotated
+        checks, rotated = device_checks_of(self._device), self._rotated
         tallies = [
-            instruments.changed(
-                rotated.memory, offset or 0, rotated.buffer(0, i, r.stop - r.start), 1
-            )
+            checks.changed(rotated.memory, offset or 0, rotated.buffer(0, i, r.stop - r.start), 1)
             for i, (r, offset) in enumerate(zip(self._regions, rotated.offsets[1], strict=True))
         ]
-        instruments.read()
+        checks.read()
         return any(tally.count for tally in tallies)
 
 

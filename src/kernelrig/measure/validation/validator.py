@@ -10,15 +10,15 @@ from kernelrig.abi.dtypes import kind_of
 from kernelrig.backends.protocol import Queue
 from kernelrig.errors import ArgumentError
 from kernelrig.launch.program import Ref
-from kernelrig.measure.fixture import PADDING, Fixture
-from kernelrig.measure.guarded import Fence, Guarded, banded, fenced
-from kernelrig.measure.instruments import (
-    Comparison,
+from kernelrig.measure.validation.device_checks import (
+    OutputCheck,
     Tally,
+    device_checks_of,
     expected_type,
-    instruments_of,
     lane_type,
 )
+from kernelrig.measure.validation.fixture import PADDING, Fixture
+from kernelrig.measure.validation.guarded import Fence, Guarded, banded, fenced
 from kernelrig.memory.array import DeviceArray
 from kernelrig.plan.executable import FULL_ALIGNMENT, Executable, alignment_symbol, failed_guard
 from kernelrig.plan.interface import ArrayLayout, ArraySpec
@@ -72,7 +72,7 @@ class _Trial:
         self, fixture: Fixture, executable: Executable, unaligned: bool, fence: Fence | None
     ) -> None:
         self._fixture, self._device = fixture, fixture.device
-        self._instruments = instruments_of(fixture.device)
+        self._checks = device_checks_of(fixture.device)
         least = least_alignments(fixture, executable) if unaligned else {}
         arrays = {
             n: (a.span_nbytes, least.get(n, FULL_ALIGNMENT)) for n, a in fixture.layouts.items()
@@ -106,7 +106,7 @@ class _Trial:
         return None
 
     def judge(self, *, zeroed_scratch: bool) -> Verdict:
-        fixture, instruments = self._fixture, self._instruments
+        fixture, checks = self._fixture, self._checks
         poisons = {name: both for name, _, both in self._buffers()}
         overruns, changes, times = [], [], []
         for run in (0, 1):
@@ -117,7 +117,7 @@ class _Trial:
             times.append(self._run())
             for name, guarded, both in self._buffers():
                 for side, band in guarded.bands.items():
-                    tally = instruments.overwritten(guarded.memory, *band, both[run])
+                    tally = checks.overwritten(guarded.memory, *band, both[run])
                     overruns.append((name, side, band[1], tally))
             for name, guarded in self._arrays.items():
                 if name not in self._firsts:
@@ -127,7 +127,7 @@ class _Trial:
         outputs = {spec: self._compare(spec, poisons[spec.name]) for spec in fixture.written}
         updated = (spec.name for spec in fixture.written if spec.role == "inout")
         updates = {name: self._changed(name, self._arrays[name]) for name in updated}
-        instruments.read()
+        checks.read()
         for verdict in self._faults(overruns, changes, outputs):
             return verdict
         for name, tally in updates.items():  # the tolerance would hide an update this small
@@ -137,7 +137,7 @@ class _Trial:
 
     def _changed(self, name: str, guarded: Guarded) -> Tally:
         original, width = self._fixture.originals[name], self._fixture.layouts[name].dtype.itemsize
-        return self._instruments.changed(guarded.memory, guarded.offset, original, width)
+        return self._checks.changed(guarded.memory, guarded.offset, original, width)
 
     def _prepare(self, name: str, guarded: Guarded, poison: int) -> None:
         original = self._fixture.originals.get(name)
@@ -151,8 +151,8 @@ class _Trial:
     def _compare(self, spec: ArraySpec, poisons: tuple[int, int]) -> dict[str, Tally]:
         fixture, name, fresh = self._fixture, spec.name, spec.role == "out"
         guarded = self._arrays[name]
-        return self._instruments.compare(
-            Comparison(
+        return self._checks.compare(
+            OutputCheck(
                 guarded.memory,
                 guarded.offset,
                 self._firsts[name],

@@ -9,7 +9,7 @@ import pytest
 from portable import SPIN, source
 
 import kernelrig as kr
-from kernelrig.measure.statistics import StoppingRule, median_interval
+from kernelrig.measure.timing.statistics import StoppingRule, median_interval
 
 N = 1 << 20
 ALL = {"grid": N // 256, "block": 256}

@@ -7,11 +7,11 @@ from typing import cast
 
 from kernelrig.backends.protocol import Streams, Tracer, UnjoinedStream
 from kernelrig.errors import ArgumentError
-from kernelrig.measure import samplers
-from kernelrig.measure.instruments import instruments_of
-from kernelrig.measure.samplers import Sampler
-from kernelrig.measure.stopwatch import Lap, Work, stopwatch_of
-from kernelrig.measure.subject import MAX_COPIES, Copies, Subject
+from kernelrig.measure.timing import samplers
+from kernelrig.measure.timing.cache_flush import cache_flush_of
+from kernelrig.measure.timing.event_timer import Lap, Work, event_timer_of
+from kernelrig.measure.timing.samplers import Sampler
+from kernelrig.measure.timing.timed_call import MAX_COPIES, Copies, TimedCall
 from kernelrig.memory.device import Device
 
 _REPLAY_US = 200  # long enough that the events' own scatter does not show
@@ -31,20 +31,20 @@ class Replays:
 
     warnings: tuple[str, ...] = ()
 
-    def __init__(self, device: Device, subject: Subject, rough_us: float, as_graph: bool) -> None:
-        self._stopwatch, self._evict = stopwatch_of(device), instruments_of(device).evict
-        self._subject, cache_nbytes = subject, device.info.cache_nbytes
-        self._copies = copies = subject.copies or Copies(1, 0)
-        count = 1 if subject.hot else copies.count
+    def __init__(self, device: Device, timed: TimedCall, rough_us: float, as_graph: bool) -> None:
+        self._event_timer, self._evict = event_timer_of(device), cache_flush_of(device).evict
+        self._timed, cache_nbytes = timed, device.info.cache_nbytes
+        self._copies = copies = timed.copies or Copies(1, 0)
+        count = 1 if timed.hot else copies.count
         most = MAX_COPIES if as_graph else 32  # a full launch queue would block the host
         runs = min(math.ceil(_REPLAY_US / max(rough_us, 0.5)), most)
         rotates = copies.cover(cache_nbytes, most) and not copies.restore
         rotates &= count == 1 or count * rough_us <= _LONGEST_ROUND_US
-        if rotates or (subject.hot and not copies.restore):
+        if rotates or (timed.hot and not copies.restore):
             runs = max(runs // count, 1) * count
         else:
             runs = min(runs, count)  # each copy once between evictions
-        self._runs, self._evicts = runs, not (rotates or subject.hot)
+        self._runs, self._evicts = runs, not (rotates or timed.hot)
         self._per_batch = max(
             1, min(4 if as_graph else 1, int(_BATCH_US / max(runs * rough_us, 1)))
         )
@@ -54,15 +54,15 @@ class Replays:
         def all_runs() -> None:
             for run in range(runs):
                 results[run % count] = None
-                results[run % count] = subject.run(run % count)
+                results[run % count] = timed.run(run % count)
 
-        captured = self._stopwatch.replayer(all_runs) if as_graph else None
+        captured = self._event_timer.replayer(all_runs) if as_graph else None
         self._replay, self._results = captured[0] if captured else all_runs, results
         self._replay()  # a first launch is slow
         clock = "graph" if captured else "events (not capturable; queued ahead)"
-        self.method = samplers.describe(clock, subject, min(runs, count), self._evicts)
-        self.rotated_nbytes = 0 if subject.hot else min(runs, count) * copies.nbytes
-        self._overhead_us = self._stopwatch.overhead_us(lone=runs == 1, evicted=self._evicts)
+        self.method = samplers.describe(clock, timed, min(runs, count), self._evicts)
+        self.rotated_nbytes = 0 if timed.hot else min(runs, count) * copies.nbytes
+        self._overhead_us = self._event_timer.overhead_us(lone=runs == 1, evicted=self._evicts)
         self._needs_lead_in = count > 1 and rotates
 
     def _before(self) -> None:
@@ -73,30 +73,30 @@ class Replays:
 
     def take(self) -> list[float]:
         if self._needs_lead_in and self._copies.last_user is not self._results:
-            self._evict()  # another subject may have stopped midway through the copies
+            self._evict()  # another call may have stopped midway through the copies
             self._replay()
         self._copies.last_user = self._results
         laps: list[Lap] = [(self._before, self._replay)] * self._per_batch
-        return [elapsed / self._runs for elapsed in self._stopwatch.laps(laps, self._overhead_us)]
+        return [elapsed / self._runs for elapsed in self._event_timer.laps(laps, self._overhead_us)]
 
 
-def _traced(device: Device, subject: Subject) -> Sampler:
+def _traced(device: Device, timed: TimedCall) -> Sampler:
     """For a function that waits for the device midway, so that it cannot be queued ahead."""
-    backend, evict = device._backend, instruments_of(device).evict
-    if isinstance(backend, Tracer) and backend.trace(lambda: subject.run(0)):
+    backend, evict = device._backend, cache_flush_of(device).evict
+    if isinstance(backend, Tracer) and backend.trace(lambda: timed.run(0)):
 
         def busy_us(work: Work) -> float:
             return sum(a.end_ns - a.start_ns for a in backend.trace(work) or ()) / 1e3
 
         clock = "CUPTI durations (it waits for the device)"
-        return samplers.RunByRun(subject, clock, busy_us, evict, device.info.cache_nbytes)
+        return samplers.RunByRun(timed, clock, busy_us, evict, device.info.cache_nbytes)
 
     def waited_us(work: Work) -> float:
         device.synchronize()
         return samplers.host_clock(work) + samplers.host_clock(device.synchronize)
 
     clock = "host clock (it waits for the device)"
-    sampler = samplers.RunByRun(subject, clock, waited_us, evict, device.info.cache_nbytes)
+    sampler = samplers.RunByRun(timed, clock, waited_us, evict, device.info.cache_nbytes)
     sampler.warnings = ("host time is included, as no tracer is installed",)
     return sampler
 
@@ -105,24 +105,24 @@ def _leaves_work_running(device: Device, run: Work) -> bool:
     """Whether, three times out of three, the device is still busy when our stream is done."""
     for _ in range(3):
         run()
-        cast(Streams, device._backend).wait(stopwatch_of(device).stream)
+        cast(Streams, device._backend).wait(event_timer_of(device).stream)
         first, idle = (samplers.host_clock(device.synchronize) for _ in range(2))
         if first - idle < _STRAY_US:
             return False
     return True
 
 
-def on_stream(device: Device, subject: Subject, cutoff_us: float) -> Sampler | float | None:
+def on_stream(device: Device, timed: TimedCall, cutoff_us: float) -> Sampler | float | None:
     """A sampler; a first time if that is over `cutoff_us`; None if nothing reaches the device."""
-    stopwatch, evict = stopwatch_of(device), instruments_of(device).evict
-    run = functools.partial(subject.run, 0)
+    event_timer, evict = event_timer_of(device), cache_flush_of(device).evict
+    run = functools.partial(timed.run, 0)
     run()  # which may compile, load and allocate
     device.synchronize()
-    if subject.foreign and _leaves_work_running(device, run):
+    if timed.foreign and _leaves_work_running(device, run):
         raise ArgumentError(_OTHER_STREAM)
-    stopwatch.warm_clocks()
+    event_timer.warm_clocks()
     try:
-        captured = stopwatch.replayer(run)
+        captured = event_timer.replayer(run)
     except UnjoinedStream:
         raise ArgumentError(_OTHER_STREAM) from None
     if captured is None:
@@ -130,23 +130,16 @@ def on_stream(device: Device, subject: Subject, cutoff_us: float) -> Sampler | f
         run()
         device.synchronize()
         patience_s = 3 * (time.perf_counter() - started) + 0.002
-        times = stopwatch.try_laps([(None, run)], patience_s)
-        times = times or stopwatch.try_laps([(None, run)], 2 * patience_s)
-        return (
-            _traced(device, subject) if times is None else Replays(device, subject, times[0], False)
-        )
+        times = event_timer.try_laps([(None, run)], patience_s)
+        times = times or event_timer.try_laps([(None, run)], 2 * patience_s)
+        return _traced(device, timed) if times is None else Replays(device, timed, times[0], False)
     if captured[1].nodes == 0:
         backend = device._backend
-        if (
-            subject.copies
-            and isinstance(backend, Tracer)
-            and subject.foreign
-            and backend.trace(run)
-        ):
+        if timed.copies and isinstance(backend, Tracer) and timed.foreign and backend.trace(run):
             raise ArgumentError(_OTHER_STREAM)
         return None
-    overhead_us = stopwatch.overhead_us(lone=True, evicted=not subject.hot)
-    (rough_us,) = stopwatch.laps([(None if subject.hot else evict, captured[0])], overhead_us)
+    overhead_us = event_timer.overhead_us(lone=True, evicted=not timed.hot)
+    (rough_us,) = event_timer.laps([(None if timed.hot else evict, captured[0])], overhead_us)
     if rough_us > cutoff_us + _FIRST_LAUNCH_US:
         return rough_us
-    return Replays(device, subject, max(rough_us - _FIRST_LAUNCH_US / 2, rough_us / 4), True)
+    return Replays(device, timed, max(rough_us - _FIRST_LAUNCH_US / 2, rough_us / 4), True)

@@ -9,8 +9,8 @@ import numpy as np
 
 from kernelrig.abi.dtypes import HostArray
 from kernelrig.backends import host
-from kernelrig.measure.instruments import COLD_FACTOR
-from kernelrig.measure.subject import Copies, Subject
+from kernelrig.measure.timing.cache_flush import COLD_FACTOR
+from kernelrig.measure.timing.timed_call import Copies, TimedCall
 
 
 class Sampler(Protocol):
@@ -29,31 +29,31 @@ class RunByRun:
 
     def __init__(
         self,
-        subject: Subject,
+        timed: TimedCall,
         clock_name: str,
         clock: Callable[[Callable[[], object]], float | None],
         evict: Callable[[], object],
         cache_nbytes: int,
     ) -> None:
-        self._subject, self._clock, self._evict = subject, clock, evict
-        self._copies = copies = subject.copies or Copies(1, 0)
-        self._evicts = not subject.hot and bool(copies.restore or not copies.cover(cache_nbytes))
-        self.method = describe(clock_name, subject, copies.count, self._evicts)
-        self.rotated_nbytes = 0 if subject.hot else copies.count * copies.nbytes
+        self._timed, self._clock, self._evict = timed, clock, evict
+        self._copies = copies = timed.copies or Copies(1, 0)
+        self._evicts = not timed.hot and bool(copies.restore or not copies.cover(cache_nbytes))
+        self.method = describe(clock_name, timed, copies.count, self._evicts)
+        self.rotated_nbytes = 0 if timed.hot else copies.count * copies.nbytes
 
     def take(self) -> list[float]:
         copies = self._copies
-        copy = 0 if self._subject.hot else copies.cursor
+        copy = 0 if self._timed.hot else copies.cursor
         if copy == 0 and copies.restore:
             copies.restore()
         if copy == 0 and self._evicts:
             self._evict()
         copies.cursor = (copy + 1) % copies.count
-        return [self._clock(lambda: self._subject.run(copy)) or 0.0]
+        return [self._clock(lambda: self._timed.run(copy)) or 0.0]
 
 
-def describe(clock: str, subject: Subject, copies: int, evicts: bool) -> str:
-    rotation = f" over {copies} rotated copies" if copies > 1 and not subject.hot else ""
+def describe(clock: str, timed: TimedCall, copies: int, evicts: bool) -> str:
+    rotation = f" over {copies} rotated copies" if copies > 1 and not timed.hot else ""
     return f"{clock}{rotation}{', cache evicted' if evicts else ''}"
 
 
@@ -68,7 +68,7 @@ def _host_ballast() -> HostArray:
     return np.ones(COLD_FACTOR * host.cache_nbytes() // 8, np.uint64)
 
 
-def on_host(subject: Subject) -> RunByRun:
+def on_host(timed: TimedCall) -> RunByRun:
     return RunByRun(
-        subject, "host clock", host_clock, lambda: _host_ballast().max(), host.cache_nbytes()
+        timed, "host clock", host_clock, lambda: _host_ballast().max(), host.cache_nbytes()
     )

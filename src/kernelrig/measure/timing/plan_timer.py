@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from kernelrig.measure import bench, roofline, timer
-from kernelrig.measure.fixture import Fixture, flavour, to_torch, torch_drives
-from kernelrig.measure.instruments import instruments_of
-from kernelrig.measure.statistics import StoppingRule
-from kernelrig.measure.subject import Copies, Rotated, Subject, copies_needed
-from kernelrig.measure.timing import Timing
+from kernelrig.measure.timing import bench, roofline, timer
+from kernelrig.measure.timing.cache_flush import cache_flush_of
+from kernelrig.measure.timing.result import Timing
+from kernelrig.measure.timing.statistics import StoppingRule
+from kernelrig.measure.timing.timed_call import Copies, Rotated, TimedCall, copies_needed
+from kernelrig.measure.validation.fixture import Fixture, flavour, to_torch, torch_drives
 from kernelrig.memory.array import DeviceArray, strided
 from kernelrig.plan.executable import Executable
 
 
-class Contest:
+class PlanTimer:
     """The problem's data in rotated copies, on which every candidate runs."""
 
     def __init__(self, fixture: Fixture, *, hot: bool = False) -> None:
@@ -44,7 +44,7 @@ class Contest:
         roofline.measure_peaks(self._device, self._dtype if self._flops else None)
         self._rotated.memory.fill(0)
         self._load()
-        instruments_of(self._device).evict()
+        cache_flush_of(self._device).evict()
 
     def _buffer(self, copy: int, name: str) -> DeviceArray:
         nbytes = self._fixture.layouts[name].span_nbytes
@@ -55,12 +55,12 @@ class Contest:
             self._buffer(0, name).copy_from(original)
         self._rotated.replicate()
 
-    def _subject(self, executable: Executable) -> Subject:
+    def _timed(self, executable: Executable) -> TimedCall:
         device = self._device
         program, _ = executable.packed(self._fixture.env)
         scratch = device.pool("timing").device["scratch"]._span
         slots = functools.cache(lambda copy: self._fixture.slots(self._spans[copy], scratch))
-        return Subject(
+        return TimedCall(
             lambda copy: program.run(slots(copy), device._stream()), self._copies, self._hot
         )
 
@@ -77,20 +77,20 @@ class Contest:
         self._device.pool("timing").resize(
             scratch=(1 << max(needed, 1 << 20).bit_length(), np.uint8)
         )
-        subjects = [self._subject(executable) for executable in executables]
+        timed_calls = [self._timed(executable) for executable in executables]
         rival, on_device = self._baseline() if with_baseline else (None, False)
-        together = [*subjects, rival] if rival and on_device else subjects
+        together = [*timed_calls, rival] if rival and on_device else timed_calls
         measured = timer.measure(self._device, together, rule, cutoff_us)
         if rival and not on_device:
             measured += timer.measure(None, [rival], rule)
         timings = [self.rated(each.timing, on_host=each.on_host) for each in measured]
-        return timings[: len(subjects)], timings[-1] if rival else None
+        return timings[: len(timed_calls)], timings[-1] if rival else None
 
     def rated(self, timing: Timing, *, on_host: bool = False) -> Timing:
         device = None if on_host else self._device
         return roofline.rated(timing, device, self._flops, self._nbytes, self._dtype)
 
-    def _baseline(self) -> tuple[Subject | None, bool]:
+    def _baseline(self) -> tuple[TimedCall | None, bool]:
         """The library call that computes where the device does, and whether it is on the device."""
         fixture, baselines = self._fixture, self._fixture.truth.baselines
         on, on_device = flavour(self._device, baselines), self._device.info.kind != "cpu"
@@ -109,5 +109,5 @@ class Contest:
             return baseline({**fixture.values, **copies})
 
         self._load()
-        _, subject, _ = bench.subject_of(call, (arrays,), {}, hot=self._hot, touched=self._touched)
-        return subject, on_device
+        _, timed, _ = bench.timed_call_of(call, (arrays,), {}, hot=self._hot, touched=self._touched)
+        return timed, on_device

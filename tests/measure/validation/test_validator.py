@@ -7,9 +7,9 @@ import pytest
 from portable import source
 
 import kernelrig as kr
-from kernelrig.measure import instruments, patterns
-from kernelrig.measure.fixture import Data, Fixture
-from kernelrig.measure.validation import validate
+from kernelrig.measure.validation import device_checks, patterns
+from kernelrig.measure.validation.fixture import Data, Fixture
+from kernelrig.measure.validation.validator import validate
 from kernelrig.tune import check
 
 FAULTS = [
@@ -99,7 +99,7 @@ def test_a_planted_fault_is_caught(device, dtype, fault, status, detail):
 @pytest.mark.parametrize(("fault", "place"), [("tail", "y[7, 25]"), ("input", "x[1, 7]")])
 def test_a_huge_buffer_is_checked_in_chunks(best, monkeypatch, fault, place):
     whole = planted(best, doubling(), fault).detail
-    monkeypatch.setattr(instruments, "_CHUNK", 32)
+    monkeypatch.setattr(device_checks, "_CHUNK", 32)
     assert place in whole
     assert planted(best, doubling(), fault).detail == whole
 

@@ -7,10 +7,12 @@ import msgspec
 import numpy as np
 
 from kernelrig.abi.dtypes import DType, kind_of
-from kernelrig.measure import instruments, timer
-from kernelrig.measure.statistics import StoppingRule
-from kernelrig.measure.subject import Subject
-from kernelrig.measure.timing import Timing
+from kernelrig.measure import support_kernels
+from kernelrig.measure.timing import timer
+from kernelrig.measure.timing.cache_flush import cache_flush_of
+from kernelrig.measure.timing.result import Timing
+from kernelrig.measure.timing.statistics import StoppingRule
+from kernelrig.measure.timing.timed_call import TimedCall
 from kernelrig.memory.device import Device
 
 _SUSPICIOUS = 1.2  # a real kernel may pass the simple ones here, but not by this much
@@ -32,8 +34,8 @@ class _Peak:
 
     def _measure(self) -> float:
         rule = StoppingRule(max_time_s=0, precision=0, min_samples=4)
-        subjects = [Subject.closure(run, hot=True) for run, _ in self._work]
-        measured = timer.measure(self._device, subjects, rule)
+        timed_calls = [TimedCall.closure(run, hot=True) for run, _ in self._work]
+        measured = timer.measure(self._device, timed_calls, rule)
         return max(n / min(m.samples_us) for (_, n), m in zip(self._work, measured, strict=True))
 
     def against(self, claimed: float) -> float:
@@ -47,13 +49,15 @@ class _Peak:
 @functools.cache
 def _memory_peak(device: Device) -> _Peak:
     """GB/s, over memory that is far larger than the cache."""
-    tools = instruments.instruments_of(device)
-    half, amount = tools.ballast.nbytes // 2, tools.ballast.nbytes / 1e3
-    copy = functools.partial(tools.ballast[:half].copy_from, tools.ballast[half : 2 * half])
-    work: list[tuple[Callable[[], object], float]] = [(tools.evict, amount), (copy, amount)]
+    flush = cache_flush_of(device)
+    half, amount = flush.buffer.nbytes // 2, flush.buffer.nbytes / 1e3
+    copy = functools.partial(flush.buffer[:half].copy_from, flush.buffer[half : 2 * half])
+    work: list[tuple[Callable[[], object], float]] = [(flush.evict, amount), (copy, amount)]
     if device.info.kind == "cpu":
-        words, grid = tools.ballast.window(0, half // 2, np.uint32), 4 * device.info.compute_units
-        add = tools.module["add_halves"].bind(words, half // 64, grid=grid, block=1)
+        words, grid = flush.buffer.window(0, half // 2, np.uint32), 4 * device.info.compute_units
+        add = support_kernels.memory_kernels(device)["add_halves"].bind(
+            words, half // 64, grid=grid, block=1
+        )
         work.append((add, 1.5 * amount))
     return _Peak(device, work)
 
@@ -78,7 +82,9 @@ def _flops_peak(device: Device, mode: int, real: str) -> _Peak:
         block, rounds, widths = 256, 4096 if mode == _FMA else 32, [1]
     work: list[tuple[Callable[[], object], float]] = []
     for lanes in widths:
-        module = instruments.build(device, "peak.h", ("peak",), MODE=mode, REAL=real, LANES=lanes)
+        module = support_kernels.build(
+            device, "peak.h", ("peak",), MODE=mode, REAL=real, LANES=lanes
+        )
         sink = device.zeros((2 + grid * block) * lanes, dtype)
         flops = grid * block * lanes * rounds * _FLOPS_PER_ROUND[mode]
         work.append((module["peak"].bind(sink, rounds, grid=grid, block=block), flops / 1e6))

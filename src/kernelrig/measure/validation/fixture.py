@@ -14,9 +14,9 @@ from kernelrig.abi.dtypes import HostArray, kind_of
 from kernelrig.backends.protocol import Span
 from kernelrig.errors import ArgumentError, DeviceMemoryError, unknown
 from kernelrig.launch.program import Slots
-from kernelrig.measure import patterns
-from kernelrig.measure.instruments import expected_type, instruments_of, lane_type
-from kernelrig.measure.tolerance import SAMPLE_SIZE, Tolerance, tolerance_for
+from kernelrig.measure.validation import patterns
+from kernelrig.measure.validation.device_checks import device_checks_of, expected_type, lane_type
+from kernelrig.measure.validation.tolerance import SAMPLE_SIZE, Tolerance, tolerance_for
 from kernelrig.memory import frameworks
 from kernelrig.memory.array import DeviceArray, strided
 from kernelrig.memory.device import Device
@@ -283,10 +283,10 @@ class Fixture:
         self.tolerances[name] = tolerance_for(reference, lane, sample, layout.size, largest)
 
     def _sums(self) -> list[int]:
-        instruments = instruments_of(self.device)
+        checks = device_checks_of(self.device)
         buffers = (*self.originals.values(), *self.expected.values(), *self.used.values())
-        tallies = [instruments.checksum(buffer) for buffer in buffers]
-        instruments.read()
+        tallies = [checks.checksum(buffer) for buffer in buffers]
+        checks.read()
         return [tally.count for tally in tallies]
 
     def is_intact(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelrig.errors import DeviceMemoryError
-from kernelrig.measure.instruments import COLD_FACTOR
+from kernelrig.measure.timing.cache_flush import COLD_FACTOR
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.device import Device
 from kernelrig.memory.rotation import plan_rotation
@@ -30,7 +30,7 @@ class Copies:
 
 
 @dataclass(frozen=True)
-class Subject:
+class TimedCall:
     """`run(i)` enqueues the work on copy `i`, on the current stream."""
 
     run: Callable[[int], object]
@@ -41,7 +41,7 @@ class Subject:
     @classmethod
     def closure(
         cls, work: Callable[[], object], *, hot: bool = False, foreign: bool = False
-    ) -> "Subject":
+    ) -> "TimedCall":
         return cls(lambda _: work(), None, hot, foreign)
 
 

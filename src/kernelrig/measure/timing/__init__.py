@@ -1,0 +1,1 @@
+"""How long a call takes, with a cold cache unless a hot one is asked for."""
