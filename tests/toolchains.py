@@ -4,12 +4,12 @@ import pytest
 
 import kernelrig as kr
 from kernelrig.abi import targets
-from kernelrig.compilers import cache
+from kernelrig.compilers import registry
 
 
 def require(*archs):
     for arch in archs:
         try:
-            cache.compiler_version(targets.backend_of(arch), arch)
+            registry.named(registry.default_name(targets.backend_of(arch))).version(arch)
         except kr.Error as error:
             pytest.skip(f"no compiler for {arch}: {error}")

@@ -13,6 +13,11 @@ from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError, unknown
 
 
+def version(arch: str) -> str:
+    """The code is used as it is, so no compiler's version bears on it."""
+    return "prebuilt"
+
+
 def build(unit: Unit) -> Binary:
     snapshot = unit.snapshot
     objects = read_objects(snapshot.prebuilt or b"")

@@ -3,11 +3,16 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import TypeAlias
 
+from kernelrig.backends import NAMES
 from kernelrig.errors import ArgumentError
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+# The back ends that a file with this suffix serves, unless its plan names them.
+SUFFIXES = {".cl": ("opencl",), ".cu": ("cuda", "hip"), ".hip": ("hip",), ".cubin": ("cuda",)}
 
 
 @dataclass(frozen=True)
@@ -40,3 +45,8 @@ class Source:
 
 def source_of(source: Source | PathLike) -> Source:
     return source if isinstance(source, Source) else Source(source)
+
+
+def backends_of(source: Source | PathLike | None) -> tuple[str, ...]:
+    """The back ends that a lone source is taken to be written for."""
+    return SUFFIXES.get(Path((source and source_of(source).path) or "").suffix, NAMES)

@@ -10,6 +10,7 @@ import msgspec
 from kernelrig.abi.code_object import KernelInfo, ParamInfo
 from kernelrig.abi.objects import read_objects
 from kernelrig.abi.signature import Binary
+from kernelrig.backends.traits import TRAITS
 from kernelrig.errors import FormatError
 from kernelrig.library import bundle
 from kernelrig.library.bundle import Bundle
@@ -59,7 +60,7 @@ def describe(contents: Bundle) -> dict[str, Any]:
 
 def _kernels(binary: Binary) -> list[tuple[KernelInfo, str]]:
     """An OpenCL binary is opaque, so there the stored signatures are all that is known."""
-    is_readable = binary.backend != "opencl"
+    is_readable = TRAITS[binary.backend].has_readable_binaries
     compiled = {k.name: k for k in read_objects(binary.code)[0].kernels} if is_readable else {}
     found = []
     for signature in binary.kernels:

@@ -16,6 +16,7 @@ import numpy as np
 
 from kernelrig.abi.dtypes import DType
 from kernelrig.backends.protocol import Allocation, Span, Stream
+from kernelrig.backends.traits import TRAITS
 from kernelrig.errors import ArgumentError
 from kernelrig.memory import dlpack
 from kernelrig.memory.array import DeviceArray
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from kernelrig.memory.device import Device
 
 _DLPACK_HOST = (1, 3, 11)
-_DLPACK_BACKENDS = {2: "cuda", 13: "cuda", 10: "hip"}  # 13 is CUDA's managed memory
+_DLPACK_BACKENDS = {kind: name for name, traits in TRAITS.items() for kind in traits.dlpack_types}
 _NO_ORDERING = -1
 
 
@@ -48,7 +49,7 @@ class Framework:
         return device._stream()
 
     def capsule(self, array: Any, device: Device) -> object:
-        default = 1 if device.info.backend == "cuda" else 0  # DLPack's names for it
+        default = TRAITS[device.info.backend].dlpack_default_stream
         return array.__dlpack__(stream=self.stream(device) or default)
 
     def allocator(

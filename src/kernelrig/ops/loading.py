@@ -4,10 +4,9 @@ import runpy
 import sys
 from pathlib import Path
 
-from kernelrig.compilers.source import PathLike
+from kernelrig.compilers.source import SUFFIXES, PathLike
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.op import Op
-from kernelrig.ops.tracing import SUFFIXES
 from kernelrig.ops.user_code import blaming
 
 

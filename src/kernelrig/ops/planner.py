@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelrig.abi.dtypes import DType, DTypeLike, dtype_of, kind_of, scalar_bytes
+from kernelrig.backends.traits import TRAITS
 from kernelrig.compilers.source import PathLike, Source
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.arguments import contiguous_terms, type_name
@@ -102,7 +103,7 @@ class Planner:
 
     def symbol(self, name: str, kernel: PlanKernel | None = None) -> model.Symbol:
         """A `__constant__` or `__device__` variable of the plan's source, or of `kernel`'s."""
-        if self.device.backend == "opencl":
+        if not TRAITS[self.device.backend].has_symbols:
             raise ArgumentError("OpenCL has no p.symbol: pass the array as a __constant pointer")
         return model.Symbol(kernel.binary if kernel else self._binary_of(None, None), name)
 

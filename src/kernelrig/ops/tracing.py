@@ -13,7 +13,7 @@ from kernelrig.abi.signature import Binary
 from kernelrig.backends import NAMES
 from kernelrig.compilers import snapshot
 from kernelrig.compilers.snapshot import Snapshot
-from kernelrig.compilers.source import Source, source_of
+from kernelrig.compilers.source import Source, backends_of, source_of
 from kernelrig.compilers.unit import Unit, macros, type_macros
 from kernelrig.errors import ArgumentError, OpError, unknown
 from kernelrig.ops.planner import PlanDevice, Planner, Sources
@@ -23,8 +23,6 @@ from kernelrig.plan import model, operands
 from kernelrig.plan.interface import Interface, element_type
 from kernelrig.plan.symbolic import Expr
 from kernelrig.plan.terms import Value, Values, substitute
-
-SUFFIXES = {".cl": ("opencl",), ".cu": ("cuda", "hip"), ".hip": ("hip",), ".cubin": ("cuda",)}
 
 
 @dataclass(frozen=True)
@@ -45,8 +43,7 @@ class Algorithm:
         if isinstance(self.source, Mapping):
             has_source = device.backend in self.source
         else:
-            suffix = Path((self.source and source_of(self.source).path) or "").suffix
-            has_source = device.backend in (self.backends or SUFFIXES.get(suffix, NAMES))
+            has_source = device.backend in (self.backends or backends_of(self.source))
         return (
             has_source
             and device.backend in (self.backends or NAMES)

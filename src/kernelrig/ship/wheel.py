@@ -9,12 +9,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from kernelrig._version import VERSION
+from kernelrig.backends.traits import TRAITS
 from kernelrig.errors import ArgumentError
 
 _TAG = "py3-none-any"
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: kernelrig\nRoot-Is-Purelib: true\nTag: {_TAG}\n"
 _FILE = re.compile(rf"(?P<name>\w+)(-(?P<version>\d[\w.+!]*)(-{_TAG})?)?\.whl", re.ASCII)
-_DRIVERS = {"cuda": "cuda-driver", "hip": "hip", "opencl": "opencl"}  # extras without a compiler
 
 
 def name_and_version(path: Path) -> tuple[str, str]:
@@ -42,7 +42,7 @@ def render_wheel(
         condition = f'; extra == "{backend}"' if len(backends) > 1 else ""
         metadata += [
             f"Provides-Extra: {backend}",
-            f"Requires-Dist: kernelrig[{_DRIVERS[backend]}]{condition}",
+            f"Requires-Dist: kernelrig[{TRAITS[backend].driver_extra}]{condition}",
         ]
     info = f"{name}-{version}.dist-info"
     files = {

@@ -13,7 +13,7 @@ from kernelrig import _version
 from kernelrig.abi.dtypes import HostArray
 from kernelrig.abi.signature import Binary
 from kernelrig.backends.protocol import GuardPages
-from kernelrig.compilers import cache
+from kernelrig.compilers import registry
 from kernelrig.errors import ArgumentError, DeviceError, DeviceMemoryError, OpError
 from kernelrig.launch.module import Module
 from kernelrig.measure.timing import timer
@@ -50,7 +50,7 @@ class DeviceService:
     def describe(self, spec: str | None) -> Site:
         self._device = devices.device(spec)
         info = self._device.info
-        compiler = cache.compiler_version(info.backend, info.arch)
+        compiler = registry.named(registry.default_name(info.backend)).version(info.arch)
         environment = {
             "kernelrig": _version.VERSION,
             "compiler": compiler.partition(" [")[0],

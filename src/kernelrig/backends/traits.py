@@ -1,0 +1,24 @@
+"""How the back ends differ, where that must be known without a device."""
+
+import msgspec
+
+
+class Traits(msgspec.Struct, frozen=True):
+    driver_extra: str  # the extra that installs what a shipped library needs, and no compiler
+    has_symbols: bool  # the host can reach `__constant__` and `__device__` variables
+    has_readable_binaries: bool  # `abi.objects` can read what its compilers write
+    dlpack_types: tuple[int, ...] = ()  # the DLDeviceType of each kind of memory that it takes
+    dlpack_default_stream: int = 0  # the number by which `__dlpack__` knows the default stream
+
+
+TRAITS = {
+    "cuda": Traits(
+        "cuda-driver",
+        has_symbols=True,
+        has_readable_binaries=True,
+        dlpack_types=(2, 13),  # plain and managed memory
+        dlpack_default_stream=1,
+    ),
+    "hip": Traits("hip", has_symbols=True, has_readable_binaries=True, dlpack_types=(10,)),
+    "opencl": Traits("opencl", has_symbols=False, has_readable_binaries=False),
+}
