@@ -115,6 +115,6 @@ def test_a_wrong_name_says_what_there_is(device):
 
 
 def test_without_a_device_the_error_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(backends, "_survey", lambda name: ((), "nothing here"))
+    monkeypatch.setattr(backends, "_enumerate", lambda name: ((), "nothing here"))
     with pytest.raises(kr.DeviceError, match=r"kernelrig\[cpu\].*pocl-opencl-icd"):
         backends.find()

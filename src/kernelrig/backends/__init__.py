@@ -7,13 +7,14 @@ import functools
 import importlib
 
 from kernelrig.backends.protocol import Backend, DeviceInfo
+from kernelrig.backends.traits import TRAITS
 from kernelrig.errors import ArgumentError, DeviceError, unknown
 
 NAMES = ("cuda", "hip", "opencl")  # in order of preference
 
 
 @functools.cache
-def _survey(backend: str) -> tuple[tuple[DeviceInfo, ...], str]:
+def _enumerate(backend: str) -> tuple[tuple[DeviceInfo, ...], str]:
     """A back end's devices, and the reason if it has none."""
     try:
         return tuple(importlib.import_module(f"{__name__}.{backend}").describe()), "no device"
@@ -23,16 +24,22 @@ def _survey(backend: str) -> tuple[tuple[DeviceInfo, ...], str]:
 
 def present(backend: str | None = None) -> list[DeviceInfo]:
     """The usable devices, best first."""
-    return [info for name in ([backend] if backend else NAMES) for info in _survey(name)[0]]
+    return [info for name in ([backend] if backend else NAMES) for info in _enumerate(name)[0]]
+
+
+def framework_gpus() -> list[DeviceInfo]:
+    """The GPUs that torch, CuPy and JAX can use, in the order in which they number them."""
+    shared = (present(name) for name in NAMES if TRAITS[name].dlpack_types)
+    return next(filter(None, shared), [])
 
 
 def find(spec: str | None = None) -> DeviceInfo:
     """The device that `spec` names ("cuda:0", "opencl"), or else the best one."""
     if spec is None:
         for name in NAMES:
-            if found := _survey(name)[0]:
+            if found := _enumerate(name)[0]:
                 return found[0]
-        reasons = "".join(f"\n  {name}: {_survey(name)[1]}" for name in NAMES)
+        reasons = "".join(f"\n  {name}: {_enumerate(name)[1]}" for name in NAMES)
         raise DeviceError(
             f"no usable device.{reasons}\nWithout a GPU: pip install 'kernelrig[cpu]' on Linux "
             "x86-64; elsewhere pip install 'kernelrig[opencl]' and apt install pocl-opencl-icd."
@@ -42,7 +49,7 @@ def find(spec: str | None = None) -> DeviceInfo:
         raise unknown("back end", name, NAMES)
     if index and not index.isdecimal():
         raise ArgumentError(f"a device is written like '{name}:0', got {spec!r}")
-    found, reason = _survey(name)
+    found, reason = _enumerate(name)
     if not found:
         raise DeviceError(f"{spec} is not available: {reason}")
     if int(index or 0) >= len(found):

@@ -42,7 +42,7 @@ def _explain(status: int) -> str:
     return f"{result.name}: {(driver.cuGetErrorString(result)[1] or b'').decode()}"
 
 
-def _ask(name: str, *args: object) -> Any:
+def _query(name: str, *args: object) -> Any:
     """Call a driver function that needs no context."""
     status, *results = getattr(_driver(), f"cu{name}")(*args)
     if status:
@@ -55,31 +55,31 @@ def _text(padded: bytes) -> str:
 
 
 def describe() -> list[DeviceInfo]:
-    _ask("Init", 0)
-    return [_describe(index) for index in range(_ask("DeviceGetCount"))]
+    _query("Init", 0)
+    return [_describe(index) for index in range(_query("DeviceGetCount"))]
 
 
 def _describe(index: int) -> DeviceInfo:
-    device = _ask("DeviceGet", index)
+    device = _query("DeviceGet", index)
 
     def attribute(name: str) -> int:
         key = getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(_ask("DeviceGetAttribute", key, device))
+        return int(_query("DeviceGetAttribute", key, device))
 
     block_x, block_y, block_z = (attribute(f"MAX_BLOCK_DIM_{axis}") for axis in "XYZ")
     grid_x, grid_y, grid_z = (attribute(f"MAX_GRID_DIM_{axis}") for axis in "XYZ")
-    version = _ask("DriverGetVersion")
+    version = _query("DriverGetVersion")
     return DeviceInfo(
         backend="cuda",
         index=index,
-        name=_text(_ask("DeviceGetName", 256, device)),
+        name=_text(_query("DeviceGetName", 256, device)),
         kind="gpu",
         arch=f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}",
         driver=f"CUDA {version // 1000}.{version % 1000 // 10} {nvml.kernel_driver()}".strip(),
-        uid=_text(_ask("DeviceGetPCIBusId", 32, device)),
+        uid=_text(_query("DeviceGetPCIBusId", 32, device)),
         compute_units=attribute("MULTIPROCESSOR_COUNT"),
         warp_size=attribute("WARP_SIZE"),
-        memory_nbytes=int(_ask("DeviceTotalMem", device)),
+        memory_nbytes=int(_query("DeviceTotalMem", device)),
         cache_nbytes=attribute("L2_CACHE_SIZE"),
         base_alignment=1,
         max_threads=attribute("MAX_THREADS_PER_BLOCK"),
@@ -96,7 +96,7 @@ class CudaBackend(GpuBackend):
         self.dlpack_device = (_DLPACK_CUDA, info.index)
         self._driver = _driver()
         self._relaxed_capture = self._driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        self._context = int(_ask("DevicePrimaryCtxRetain", _ask("DeviceGet", info.index)))
+        self._context = int(_query("DevicePrimaryCtxRetain", _query("DeviceGet", info.index)))
         entry = functools.partial(address_of, _library())
         self.entry_points = EntryPoints(
             launch=entry("cuLaunchKernel"),
@@ -195,8 +195,8 @@ class CudaBackend(GpuBackend):
     def disturbances(self) -> tuple[str, ...]:
         return nvml.disturbances(self.info.uid)
 
-    def trace(self, work: Callable[[], object]) -> Sequence[Activity] | None:
-        return cupti.trace(work, self.synchronize)
+    def activities(self, work: Callable[[], object]) -> Sequence[Activity] | None:
+        return cupti.activities(work, self.synchronize)
 
 
 connect = CudaBackend

@@ -15,8 +15,8 @@ _FLUSH_FORCED = 1
 
 _Pointer = ctypes.POINTER(ctypes.c_void_p)
 _Size = ctypes.POINTER(ctypes.c_size_t)
-_lent: dict[int, Any] = {}
-_seen: list[Activity] = []
+_buffers: dict[int, Any] = {}
+_records: list[Activity] = []
 
 
 @functools.cache
@@ -29,37 +29,41 @@ def _library() -> ctypes.CDLL | None:
         return None
 
 
-def _lend(buffer: Any, nbytes: Any, max_records: Any) -> None:
+def _buffer_requested(buffer: Any, nbytes: Any, max_records: Any) -> None:
     memory = (ctypes.c_uint64 * (_BUFFER_NBYTES // 8))()
-    _lent[ctypes.addressof(memory)] = memory
+    _buffers[ctypes.addressof(memory)] = memory
     buffer[0], nbytes[0], max_records[0] = ctypes.addressof(memory), _BUFFER_NBYTES, 0
 
 
-def _read(_context: int, _stream: int, buffer: int, _nbytes: int, valid_nbytes: int) -> None:
+def _buffer_completed(
+    _context: int, _stream: int, buffer: int, _nbytes: int, valid_nbytes: int
+) -> None:
     library, record = _library(), ctypes.c_void_p()
     assert library is not None
     where = ctypes.c_void_p(buffer), ctypes.c_size_t(valid_nbytes), ctypes.byref(record)
     while library.cuptiActivityGetNextRecord(*where) == 0:
         kind, start, end = _RECORD.unpack(ctypes.string_at(record, _RECORD.size))
         if kind in _KINDS:
-            _seen.append(Activity(start, end))
-    _lent.pop(buffer, None)
+            _records.append(Activity(start, end))
+    _buffers.pop(buffer, None)
 
 
 _CALLBACKS = (
-    ctypes.CFUNCTYPE(None, _Pointer, _Size, _Size)(_lend),
+    ctypes.CFUNCTYPE(None, _Pointer, _Size, _Size)(_buffer_requested),
     ctypes.CFUNCTYPE(
         None, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t
-    )(_read),
+    )(_buffer_completed),
 )
 
 
-def trace(work: Callable[[], object], synchronize: Callable[[], None]) -> list[Activity] | None:
+def activities(
+    work: Callable[[], object], synchronize: Callable[[], None]
+) -> list[Activity] | None:
     library = _library()
     if library is None or library.cuptiActivityRegisterCallbacks(*_CALLBACKS):
         return None
     synchronize()
-    _seen.clear()
+    _records.clear()
     try:
         if any(library.cuptiActivityEnable(kind) for kind in _KINDS):
             return None
@@ -69,4 +73,4 @@ def trace(work: Callable[[], object], synchronize: Callable[[], None]) -> list[A
         for kind in _KINDS:
             library.cuptiActivityDisable(kind)
         library.cuptiActivityFlushAll(_FLUSH_FORCED)
-    return sorted(_seen, key=lambda activity: activity.start_ns)
+    return sorted(_records, key=lambda activity: activity.start_ns)

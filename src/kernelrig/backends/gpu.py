@@ -69,7 +69,7 @@ class GpuBackend(ABC):
         raise kind(f"{self.info.id}: {during} failed: {self.explain(status)}")
 
     def release_with(self, owner: object, name: str, *args: object) -> None:
-        """Have the driver release something when `owner` goes. After a fault that fails, unseen."""
+        """Call the driver when `owner` is collected. Errors, as after a fault, are ignored."""
         weakref.finalize(owner, self.invoke, name, *args).atexit = False
 
     def allocate(self, nbytes: int) -> Allocation:
@@ -125,7 +125,7 @@ class GpuBackend(ABC):
             self.call("StreamBeginCapture", stream, self._relaxed_capture)
             try:
                 work()
-            except Exception as error:  # each framework has its own for a forbidden call
+            except Exception as error:  # frameworks raise various types for an illegal call
                 failure = error
             finally:
                 status, graph = self.invoke("StreamEndCapture", stream)
@@ -176,7 +176,7 @@ class GpuEvent:
     def record(self, stream: Stream) -> None:
         self._backend.call("EventRecord", self._handle, stream)
 
-    def hold(self, stream: Stream) -> None:
+    def make_wait(self, stream: Stream) -> None:
         self._backend.call("StreamWaitEvent", stream, self._handle, 0)
 
     def done(self) -> bool:

@@ -49,7 +49,7 @@ def _explain(status: int) -> str:
     return f"{error.name}: {hip.hipGetErrorString(error)[1]}"
 
 
-def _ask(name: str, *args: object) -> Any:
+def _query(name: str, *args: object) -> Any:
     """Call a function for which the current device does not matter."""
     status, result = getattr(_runtime(), f"hip{name}")(*args)
     if status:
@@ -58,15 +58,15 @@ def _ask(name: str, *args: object) -> Any:
 
 
 def describe() -> list[DeviceInfo]:
-    major, rest = divmod(_ask("RuntimeGetVersion"), 10_000_000)
+    major, rest = divmod(_query("RuntimeGetVersion"), 10_000_000)
     driver = "HIP {}.{}.{}".format(major, *divmod(rest, 100_000))
     if major < _OLDEST_MAJOR:
         raise DeviceError(f"ROCm {_OLDEST_MAJOR} or later is needed, found {driver}")
-    return [_describe(index, driver) for index in range(_ask("GetDeviceCount"))]
+    return [_describe(index, driver) for index in range(_query("GetDeviceCount"))]
 
 
 def _describe(index: int, driver: str) -> DeviceInfo:
-    device = _ask("GetDeviceProperties", index)
+    device = _query("GetDeviceProperties", index)
     processor = device.gcnArchName.partition(":")[0]
     return DeviceInfo(
         backend="hip",

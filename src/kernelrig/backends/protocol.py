@@ -156,7 +156,7 @@ class Queue(Protocol):
 
 class Event(Protocol):
     def record(self, stream: Stream) -> None: ...
-    def hold(self, stream: Stream) -> None:
+    def make_wait(self, stream: Stream) -> None:
         """Make later work on `stream` wait for this event."""
 
     def done(self) -> bool: ...
@@ -211,7 +211,7 @@ class TensorMaps(Protocol):
 @runtime_checkable
 class Sensors(Protocol):
     def disturbances(self) -> tuple[str, ...]:
-        """What would bend a measurement made now: throttling, other processes."""
+        """What could distort a measurement made now: throttling, other processes."""
 
 
 class Activity(msgspec.Struct, frozen=True):
@@ -220,6 +220,6 @@ class Activity(msgspec.Struct, frozen=True):
 
 
 @runtime_checkable
-class Tracer(Protocol):
-    def trace(self, work: Callable[[], object]) -> Sequence[Activity] | None:
-        """Each kernel, copy and fill that `work` runs, in order. None if tracing is unavailable."""
+class Profiler(Protocol):
+    def activities(self, work: Callable[[], object]) -> Sequence[Activity] | None:
+        """Each kernel, copy and fill that `work` runs, in order. None without a profiler."""

@@ -1,5 +1,7 @@
 """How the back ends differ, where that must be known without a device."""
 
+from typing import Literal
+
 import msgspec
 
 
@@ -22,3 +24,10 @@ TRAITS = {
     "hip": Traits("hip", has_symbols=True, has_readable_binaries=True, dlpack_types=(10,)),
     "opencl": Traits("opencl", has_symbols=False, has_readable_binaries=False),
 }
+
+
+def matrix_instruction(arch: str) -> Literal["mma", "wgmma"] | None:
+    """The fastest matrix instruction of `arch`, or None if it is neither of these."""
+    if arch == "sm_90":
+        return "wgmma"
+    return "mma" if arch.startswith("sm_8") else None

@@ -1,6 +1,7 @@
 """Which values satisfy which kernel parameters.
 
-Each check raises ArgumentError with a text that reads on from "parameter 'x' is const float*, ".
+Each check raises ArgumentError with the second half of a message. `naming_parameter` supplies the
+first, such as "saxpy: parameter 'x' is const float*, ".
 """
 
 import contextlib
@@ -26,7 +27,7 @@ def check_count(signature: Signature, count: int) -> None:
 
 
 @contextlib.contextmanager
-def blamed(signature: Signature, parameter: Parameter) -> Iterator[None]:
+def naming_parameter(signature: Signature, parameter: Parameter) -> Iterator[None]:
     """Begin a check's message with the kernel and the parameter."""
     try:
         yield

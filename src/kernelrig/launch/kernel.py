@@ -13,15 +13,15 @@ from kernelrig.backends.protocol import Function, Geometry
 from kernelrig.errors import ArgumentError, LimitError, unknown
 from kernelrig.launch import _fast, checks, native
 from kernelrig.launch.geometry import check_limits, geometry_of
-from kernelrig.launch.program import Launch, Patch, Program, Ref
+from kernelrig.launch.program import Launch, LoadedKernel, Patch, Program, Ref
 from kernelrig.memory import dlpack, frameworks, ordering
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.device import Device
 
-_opting_in = threading.Lock()
+_shared_limit_lock = threading.Lock()
 
 
-class Kernel(_fast.Launcher):
+class Kernel(LoadedKernel):
     """Call it as `kernel(*args, grid=, block=, shared=0, cluster=None, stream=None)`.
 
     `grid` counts blocks on every back end, and an empty one launches nothing. The launch goes on
@@ -67,14 +67,14 @@ class Kernel(_fast.Launcher):
         launch, arrays = self._checked(args, geometry_of(grid, block, shared, cluster))
         program = Program(self.device, [launch])
         handle = None if stream is None else frameworks.stream_handle(stream, self.device)
-        if any(array._span.root.movable for array in arrays):  # a rebuild gives symbols new places
+        if any(array._span.root.movable for array in arrays):  # a rebuild moves the symbols
             return lambda: self._run(Program(self.device, [launch]), arrays, handle)
         foreign = [array for array in arrays if array._framework]
         # An array from dev.array(tensor) has a framework, but not that framework's type.
-        leader = next((a for a in args if frameworks.shares_stream(a)), None)
+        stream_source = next((a for a in args if frameworks.shares_stream(a)), None)
         if program.steps is None or len(foreign) != sum(map(frameworks.shares_stream, args)):
             return lambda: self._run(program, arrays, handle)
-        return _fast.Bound(program.steps, leader, handle, arrays)
+        return _fast.Bound(program.steps, stream_source, handle, arrays)
 
     def _launch_checked(
         self,
@@ -86,7 +86,7 @@ class Kernel(_fast.Launcher):
         stream: Any = None,
         **others: Any,
     ) -> None:
-        """Where the compiled path sends each call that it does not recognise as right."""
+        """The full checks, for each call that the compiled path cannot prove valid."""
         try:
             for name in others:
                 raise unknown("option", name, ("grid", "block", "shared", "cluster", "stream"))
@@ -105,7 +105,7 @@ class Kernel(_fast.Launcher):
         ordering.protect(arrays, stream)
 
     def _value_bytes(self, index: int, value: object) -> bytes:
-        with checks.blamed(self.signature, self._passed[index]):
+        with checks.naming_parameter(self.signature, self._passed[index]):
             if frameworks.location(value) not in (None, "host"):
                 raise ArgumentError("got an array")
             return checks.value_bytes(self._passed[index], value)
@@ -114,7 +114,7 @@ class Kernel(_fast.Launcher):
         checks.check_count(self.signature, len(args))
         values, patches, arrays = {}, [], []
         for parameter, value in zip(self._passed, args, strict=True):
-            with checks.blamed(self.signature, parameter):
+            with checks.naming_parameter(self.signature, parameter):
                 if parameter.kind == "pointer" and value is None:
                     continue
                 if parameter.kind != "pointer" and frameworks.location(value) in (None, "host"):
@@ -144,14 +144,14 @@ class Kernel(_fast.Launcher):
     def _command(
         self, values: Mapping[int, bytes], patches: Sequence[Patch], geometry: Geometry
     ) -> Launch:
-        """A launch within the limits. `values` are by offset; a slot without one starts as zero."""
+        """Check the limits and pack a launch. `values` are by offset; other slots are zero."""
         try:
             if self._local_buffers and not geometry.shared_nbytes:
                 raise ArgumentError("it has a __local pointer: give its size in bytes as shared=")
             check_limits(geometry, self.device.info, self._function, self._local_buffers or 1)
         except ArgumentError as error:
             raise type(error)(f"{self.signature.name}: {error}") from None
-        with _opting_in:
+        with _shared_limit_lock:
             if geometry.shared_nbytes > self._allowed_shared_nbytes:
                 self._function.allow_shared(geometry.shared_nbytes)
                 self._allowed_shared_nbytes = geometry.shared_nbytes

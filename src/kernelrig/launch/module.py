@@ -18,7 +18,7 @@ class Module:
     """Compiled kernels by their C++ names: `module["ns::k<half,2>"]`. `kr.compile` makes one.
 
     A template is instantiated when it is first asked for, which rebuilds the module. Kernels and
-    symbols that were taken earlier follow, with their contents.
+    symbols that were taken earlier move to the new binary, and symbols keep their contents.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""What the compiled path is told about devices, array types and numbers."""
+"""Describing devices, array types and scalar types to the compiled launch path, `_fast`."""
 
 import functools
 

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias, cast
+from typing import Literal, TypeAlias, cast
 
 import msgspec
 
-from kernelrig.abi.signature import POINTER_NBYTES
-from kernelrig.backends.protocol import Geometry, Queue, Span, Stream
+from kernelrig.abi.signature import POINTER_NBYTES, Signature
+from kernelrig.backends.protocol import Function, Geometry, Queue, Span, Stream
 from kernelrig.launch import _fast, native
 from kernelrig.memory.device import Device
-
-if TYPE_CHECKING:
-    from kernelrig.launch.kernel import Kernel
 
 Slots: TypeAlias = Sequence[Span | bytes | None]  # a buffer, a scalar's bytes, or nothing
 
 
 class Ref(msgspec.Struct, frozen=True):
-    """A range of the buffer in a slot, or of one that is known already. Or the scalar in a slot."""
+    """A range of a buffer, or a scalar. `base` is the index of a slot, or a fixed buffer."""
 
     base: int | Span
     offset: int
@@ -46,8 +43,15 @@ class Patch(msgspec.Struct, frozen=True):
     ref: Ref
 
 
+class LoadedKernel(_fast.Launcher):
+    """What a program needs of a kernel. `_function` is replaced when its module is rebuilt."""
+
+    signature: Signature
+    _function: Function
+
+
 class Launch(msgspec.Struct, frozen=True):
-    kernel: Kernel
+    kernel: LoadedKernel
     packed: bytes
     patches: tuple[Patch, ...]
     geometry: Geometry
@@ -55,7 +59,7 @@ class Launch(msgspec.Struct, frozen=True):
 
 class Fill(msgspec.Struct, frozen=True):
     target: Ref
-    pattern: bytes  # of 1, 2 or 4
+    pattern: bytes  # 1, 2 or 4 bytes
 
 
 class Copy(msgspec.Struct, frozen=True):
@@ -81,7 +85,7 @@ class Program:
             match command:
                 case Launch(kernel, geometry=geometry):
                     queue = cast(Queue, self._backend)
-                    queue.enqueue(kernel._function, _one_by_one(command, slots), geometry)
+                    queue.enqueue(kernel._function, _unpacked_arguments(command, slots), geometry)
                 case Fill(target, pattern):
                     self._backend.fill(target.span(slots), pattern, stream)
                 case Copy(target, source):
@@ -115,7 +119,7 @@ def _compiled_patch(patch: Patch) -> tuple[_fast.PatchKind, int, int, tuple[int,
     return kind, patch.offset, nbytes, patch.ref.source()
 
 
-def _one_by_one(launch: Launch, slots: Slots) -> list[bytes | Span | int | None]:
+def _unpacked_arguments(launch: Launch, slots: Slots) -> list[bytes | Span | int | None]:
     packed, buffers = bytearray(launch.packed), {}
     for patch in launch.patches:
         if patch.kind == "pointer":

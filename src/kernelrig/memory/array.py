@@ -14,7 +14,7 @@ import numpy.typing as npt
 from kernelrig.abi.dtypes import DType, DTypeLike, HostArray, dtype_of, kind_of, scalar_bytes
 from kernelrig.backends.protocol import Span
 from kernelrig.errors import ArgumentError
-from kernelrig.memory import dlpack, ordering
+from kernelrig.memory import dlpack
 from kernelrig.memory.strides import (
     Shape,
     ShapeLike,
@@ -52,7 +52,7 @@ class DeviceArray:
         self.strides = contiguous_strides(shape) if strides is None else strides
         self.readonly = readonly
         self._span = start.part(0, extent(shape, self.strides) * dtype.itemsize)
-        self._framework = framework  # whose memory this is, if not ours
+        self._framework = framework  # that owns the memory; None for kernelrig's own
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype}{list(self.shape)} on {self.device.id}>"
@@ -167,7 +167,7 @@ class DeviceArray:
             self.copy_from(source.numpy())
 
     def _typed(self, numbers: npt.ArrayLike) -> HostArray:
-        """Python's numbers, in our type. Floats may round, but integers must be exact."""
+        """Python numbers as this array's type. Floats may round, but integers must be exact."""
         with (
             np.errstate(invalid="ignore"),
             contextlib.suppress(OverflowError, TypeError, ValueError),
@@ -178,12 +178,14 @@ class DeviceArray:
         raise ArgumentError(f"cannot copy {numbers!r:.40} to {self.dtype}: the values do not fit")
 
     def _copy_on_device(self, source: DeviceArray) -> None:
-        """The two may belong to different frameworks, and each must see it in its own order."""
+        """Copy in order with the streams of both arrays, whose frameworks may differ."""
         ours, theirs = self._stream(), source._stream()
-        ordering.follow(self.device, earlier=theirs, later=ours)
+        order = self.device._order
+        order.wait(later=ours, earlier=theirs)
         self.device._backend.copy(self._span, source._span, ours)
-        ordering.follow(self.device, earlier=ours, later=theirs)
-        ordering.protect([source], ours)
+        order.wait(later=theirs, earlier=ours)
+        if source._has_private_stream:
+            order.keep_alive(source, ours)
 
     def fill(self, value: object) -> None:
         """Set every element of this contiguous array."""
@@ -192,7 +194,7 @@ class DeviceArray:
             pattern = shortest_pattern(scalar_bytes(value, self.dtype))
         except ArgumentError as error:
             raise ArgumentError(f"fill: the array is {self.dtype}, {error}") from None
-        if len(pattern) not in (1, 2, 4) or self.alignment < len(pattern):  # no driver fills those
+        if len(pattern) not in (1, 2, 4) or self.alignment < len(pattern):  # no driver's memset can
             self.copy_from(np.frombuffer(pattern * (self.nbytes // len(pattern)), self.dtype))
         elif self.size:
             self.device._backend.fill(self._span, pattern, self._stream())
@@ -212,6 +214,11 @@ class DeviceArray:
         self._require_contiguous(action)
         if self.readonly:
             raise ArgumentError(f"{action} needs a writable array, got a read-only one")
+
+    @property
+    def _has_private_stream(self) -> bool:
+        """Whether it belongs to a framework whose stream kernelrig cannot launch on."""
+        return self._framework is not None and not self._framework.shares_stream
 
     def _stream(self) -> int:
         return self._framework.stream(self.device) if self._framework else self.device._stream()
@@ -236,7 +243,7 @@ class DeviceArray:
             raise BufferError("a device array is only shared in place")
         if stream != -1:  # DLPack: that asks for no ordering; None and 1 are the default stream
             consumer = 0 if stream is None or stream == 1 else stream
-            ordering.follow(self.device, earlier=self._stream(), later=consumer)
+            self.device._order.wait(later=consumer, earlier=self._stream())
         address = self._span.address if self.size else 0
         described = dlpack.Description(
             address, where, self.dtype, self.shape, self.strides, self.readonly

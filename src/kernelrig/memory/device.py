@@ -3,7 +3,6 @@
 import functools
 import math
 import threading
-from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
@@ -16,15 +15,15 @@ from kernelrig.backends.protocol import (
     Allocation,
     Backend,
     DeviceInfo,
-    Event,
     Span,
     Stream,
 )
 from kernelrig.errors import ArgumentError, DeviceMemoryError
 from kernelrig.memory import frameworks
 from kernelrig.memory.array import DeviceArray
+from kernelrig.memory.caching_allocator import CachingAllocator
 from kernelrig.memory.pool import BufferPool
-from kernelrig.memory.recycler import Recycler
+from kernelrig.memory.stream_order import StreamOrder
 from kernelrig.memory.strides import ShapeLike, shape_of
 
 _DRIVER_ALIGNMENT = 256
@@ -42,7 +41,6 @@ class Device:
         self.id = info.id
         self._pools: dict[Hashable, BufferPool] = {}
         self._local = _PerThread()
-        self._in_use: deque[tuple[Event, object]] = deque()
 
     def __repr__(self) -> str:
         return f"<Device {self.id}: {self.info.name}>"
@@ -52,17 +50,21 @@ class Device:
         return _connect(self.info)
 
     @functools.cached_property
-    def _recycler(self) -> Recycler:
-        return Recycler(self._backend)
+    def _allocator(self) -> CachingAllocator:
+        return CachingAllocator(self._backend)
+
+    @functools.cached_property
+    def _order(self) -> StreamOrder:
+        return StreamOrder(self._backend)
 
     def _stream(self) -> Stream:
         return self._local.stream
 
-    def _borrow(self, nbytes: int) -> Span:
-        return Span(self._recycler.borrow(nbytes, self._stream()), 0, nbytes)
+    def _allocate_cached(self, nbytes: int) -> Span:
+        return Span(self._allocator.allocate_cached(nbytes, self._stream()), 0, nbytes)
 
-    def _keep_from_reuse(self, loan: Allocation) -> None:
-        self._recycler.keep_from_reuse(loan)
+    def _keep_from_reuse(self, block: Allocation) -> None:
+        self._allocator.keep_from_reuse(block)
 
     def empty(
         self, shape: ShapeLike, dtype: DTypeLike = "float32", align: int = _DRIVER_ALIGNMENT
@@ -76,7 +78,9 @@ class Device:
             raise DeviceMemoryError(
                 f"{self.id} has {self.info.memory_nbytes} bytes, too few for {nbytes}"
             )
-        root = self._recycler.allocate(max(nbytes, 1) + (align if align > _DRIVER_ALIGNMENT else 0))
+        root = self._allocator.allocate(
+            max(nbytes, 1) + (align if align > _DRIVER_ALIGNMENT else 0)
+        )
         return DeviceArray(self, Span(root, -root.address % align, nbytes), sizes, element)
 
     def zeros(self, shape: ShapeLike, dtype: DTypeLike = "float32") -> DeviceArray:

@@ -69,7 +69,7 @@ class Description(msgspec.Struct, frozen=True):
 
 
 def dtype_word(dtype: DType) -> int:
-    """A DLDataType (code, bits, lanes) as one word. A struct is so many opaque bytes."""
+    """A DLDataType (code, bits, lanes) as one word. A struct counts as opaque bytes."""
     return _WORDS.get(dtype) or _OPAQUE | 8 << 8 | min(dtype.itemsize, 0xFFFF) << 16
 
 
@@ -107,7 +107,8 @@ def tensor_of(
 def export(array: Description, owner: object, max_version: tuple[int, int] | None) -> Any:
     """A capsule for `array` that keeps `owner` alive.
 
-    NumPy makes it, for a stand-in that it never reads, so that its C deleter does the bookkeeping.
+    A capsule needs a deleter in C. So NumPy exports a placeholder with this layout, which it never
+    reads, and the address, type and device are then overwritten.
     """
     if array.dtype not in _WORDS:
         raise BufferError(f"DLPack has no type for {array.dtype}")
@@ -119,8 +120,8 @@ def export(array: Description, owner: object, max_version: tuple[int, int] | Non
         "shape": array.shape,
         "strides": array.strides and tuple(stride * itemsize for stride in array.strides),
     }
-    stand_in = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
-    capsule = stand_in.__dlpack__(max_version=max_version)
+    placeholder = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+    capsule = placeholder.__dlpack__(max_version=max_version)
     tensor, _ = _open(capsule)
     tensor.data, tensor.dtype = array.address, _WORDS[array.dtype]
     tensor.device_type, tensor.device_id = array.device

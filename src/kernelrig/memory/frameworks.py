@@ -1,6 +1,6 @@
 """Where arrays come from: kernelrig itself, torch, CuPy, JAX, or any other DLPack producer.
 
-A framework is never imported here. One that has handed over an array is loaded already.
+No framework is imported here: if one of its arrays was passed in, it is in `sys.modules`.
 """
 
 from __future__ import annotations
@@ -31,13 +31,14 @@ _NO_ORDERING = -1
 
 
 class Framework:
-    """A DLPack producer with streams of its own, which orders ours after them when asked.
+    """How to read and make one framework's arrays. This base class suits any DLPack producer.
 
-    Its calls get their outputs as `DeviceArray`s.
+    Such a producer keeps its streams private, and `__dlpack__(stream=)` makes kernelrig's stream
+    wait for them. A call on its arrays returns `DeviceArray`s.
     """
 
     readonly = False
-    shares_stream = False  # whether `stream` is the one that its own allocator follows
+    shares_stream = False  # whether kernelrig launches on the framework's own current stream
 
     def current_stream(self, index: int) -> Stream:
         """The stream that it would use now on the device with that index, if it `shares_stream`."""
@@ -57,7 +58,7 @@ class Framework:
     ) -> Callable[[], Any]:
         """A function that makes such an array, safe to use and drop on the current stream."""
         nbytes = extent(shape, strides) * dtype.itemsize
-        return lambda: DeviceArray(device, device._borrow(nbytes), shape, dtype, strides)
+        return lambda: DeviceArray(device, device._allocate_cached(nbytes), shape, dtype, strides)
 
     def hand_over(self, output: Any) -> Any:
         """What the caller gets for an output from `allocator`, once its work is enqueued."""
@@ -174,7 +175,7 @@ def location(value: Any) -> str | None:
 def adopt(value: Any, device: Device) -> DeviceArray:
     """`value` as an array on `device`, without a copy.
 
-    Raises ArgumentError with a text that reads on from "got ".
+    Its ArgumentError describes the value, for the caller to put after "got ".
     """
     where, framework = location(value), framework_of(type(value))
     if framework is None:
@@ -206,7 +207,7 @@ def adopt(value: Any, device: Device) -> DeviceArray:
 
 
 def leading(arrays: Sequence[DeviceArray]) -> Framework:
-    """The framework that gives a call its stream and memory: that of the first foreign array."""
+    """The framework that gives a call its stream and memory: that of the first that has one."""
     return next((array._framework for array in arrays if array._framework), OWN)
 
 

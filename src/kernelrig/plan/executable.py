@@ -154,7 +154,7 @@ class _Resolver:
         kernel = self._modules[step.binary][step.kernel]
         values, patches = {}, list[Patch]()
         for parameter, operand in zip(checks.passed(kernel.signature), step.args, strict=True):
-            with checks.blamed(kernel.signature, parameter):
+            with checks.naming_parameter(kernel.signature, parameter):
                 if data := self._argument(parameter, operand, patches):
                     values[parameter.offset] = data
         yield kernel._command(values, patches, geometry)

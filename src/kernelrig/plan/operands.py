@@ -39,7 +39,7 @@ def check_step(step: model.Step, binaries: Sequence[Binary]) -> None:
         signature = signature_of(step, binaries)
         checks.check_count(signature, len(step.args))
         for parameter, operand in zip(checks.passed(signature), step.args, strict=True):
-            with checks.blamed(signature, parameter):
+            with checks.naming_parameter(signature, parameter):
                 _check_operand(parameter, operand)
 
 

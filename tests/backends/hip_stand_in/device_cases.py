@@ -89,7 +89,7 @@ def test_events(dev, runtime):
     stream, start, stop = backend.create_stream(), backend.create_event(), backend.create_event()
     start.record(stream)
     stop.record(0)
-    stop.hold(stream)
+    stop.make_wait(stream)
     backend.wait(stream)
     created, *rest = runtime.take()
     assert created["flags"] == 1  # hipStreamNonBlocking

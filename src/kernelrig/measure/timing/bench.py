@@ -48,13 +48,13 @@ def bench(
     """
     leaves = list(_leaves((args, kwargs)))
     with preserved([*filter(is_host_array, leaves)] if any(map(_is_on_device, leaves)) else []):
-        device, timed, dtype = timed_call_of(fn, args, kwargs, hot=hot)
+        device, call, dtype = timed_call_of(fn, args, kwargs, hot=hot)
         rule = timer.default_rule(device)
         if max_time_ms is not None:
             rule = dataclasses.replace(rule, max_time_s=max_time_ms / 1e3)
-        (measured,) = timer.measure(device, [timed], rule)
+        (measured,) = timer.measure(device, [call], rule)
     if nbytes is None:
-        nbytes = timed.copies.nbytes if timed.copies else 0
+        nbytes = call.copies.nbytes if call.copies else 0
     return roofline.rated(
         measured.timing, None if measured.on_host else device, flops, nbytes, dtype
     )
@@ -90,7 +90,7 @@ def do_bench(
 
     device = _likely_device(run)
     rule = StoppingRule(rep / 1e3, timer.default_rule(device).precision)
-    (measured,) = timer.measure(device, [TimedCall.closure(run, foreign=True)], rule)
+    (measured,) = timer.measure(device, [TimedCall.closure(run, is_user_code=True)], rule)
     times_ms = [time_us / 1e3 for time_us in measured.samples_us]
     if quantiles is None:
         summary: float | list[float] = summaries[return_mode](times_ms)
@@ -117,8 +117,8 @@ def timed_call_of(
     if len(places) > 1:
         raise ArgumentError(f"bench times one device, got arrays on {sorted(map(str, places))}")
     if not places and not on_host:
-        call = functools.partial(fn, *args, **kwargs)
-        return _likely_device(call), TimedCall.closure(call, hot=hot, foreign=True), None
+        bound = functools.partial(fn, *args, **kwargs)
+        return _likely_device(bound), TimedCall.closure(bound, hot=hot, is_user_code=True), None
     device = devices.device(places.pop()) if places else None
     originals = on_device or on_host
     if device is not None:
@@ -136,7 +136,7 @@ def timed_call_of(
 
     rotated.watch(run)
     dtype = frameworks.adopt(originals[0], device).dtype if device else None
-    return device, TimedCall(run, rotated.copies, hot, foreign=True), dtype
+    return device, TimedCall(run, rotated.copies, hot, is_user_code=True), dtype
 
 
 def _likely_device(run: Callable[[], object]) -> Device | None:
@@ -145,7 +145,7 @@ def _likely_device(run: Callable[[], object]) -> Device | None:
     for queue in (each for each in opened if isinstance(each._backend, Queue)):
         if cast(Queue, queue._backend).profile(run) is not None:
             return queue
-    gpus = backends.present("cuda") or backends.present("hip")
+    gpus = backends.framework_gpus()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         return devices.device(gpus[torch.cuda.current_device()].id)
     ours = [each for each in opened if each.info in gpus]

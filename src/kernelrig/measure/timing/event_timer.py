@@ -1,4 +1,4 @@
-"""Timing stretches of a GPU stream with events, with the host's pace kept out."""
+"""Timing work on a GPU stream with events, without the host's launch delays."""
 
 import functools
 import statistics
@@ -15,16 +15,21 @@ from kernelrig.measure.timing.cache_flush import cache_flush_of
 from kernelrig.memory.device import Device
 
 Work: TypeAlias = Callable[[], object]
-Lap: TypeAlias = tuple[Work | None, Work]  # what goes before, untimed, and what is timed
+Section: TypeAlias = tuple[Work | None, Work]  # untimed setup, and the work between two events
 
 _CYCLES_PER_S = 2e9  # near enough for a time limit
-_PATIENCE_S = 2.0
+_GATE_TIMEOUT_S = 2.0
 _IDLE_S = 0.2
 _WARMING_S = (0.005, 0.5)  # at least, and at most
 
 
 class EventTimer:
-    """Its stream must be current. It is held shut until all the work is queued behind it."""
+    """Times sections of work on its own stream, which the caller must make current.
+
+    If the device ran each launch as it arrived, the time between two events would include the
+    host's delays. So the `gate` kernel goes first, and spins until the host has queued everything.
+    Work that waits for the device would deadlock with it, so the gate has a timeout.
+    """
 
     def __init__(self, device: Device) -> None:
         self._streams = cast(Streams, device._backend)
@@ -35,20 +40,20 @@ class EventTimer:
         self._last_busy = -_IDLE_S
         self.stream = self._streams.create_stream()
 
-    def try_laps(self, laps: Sequence[Lap], patience_s: float) -> list[float] | None:
-        """Microseconds for each lap, or None if queueing them outlasted `patience_s`."""
-        while len(self._events) < 2 * len(laps):
+    def try_time(self, sections: Sequence[Section], timeout_s: float) -> list[float] | None:
+        """Microseconds for each section, or None if queueing them outlasted `timeout_s`."""
+        while len(self._events) < 2 * len(sections):
             self._events.append(self._streams.create_event())
-        pairs = list(zip(self._events[::2], self._events[1::2], strict=True))[: len(laps)]
+        pairs = list(zip(self._events[::2], self._events[1::2], strict=True))[: len(sections)]
         self._flags[:] = 0
-        cycles = int(patience_s * _CYCLES_PER_S)
+        cycles = int(timeout_s * _CYCLES_PER_S)
         self._kernels["gate"](self._flags.ctypes.data, cycles, grid=1, block=1)
         try:
-            for (before, timed), (start, stop) in zip(laps, pairs, strict=True):
-                if before is not None:
-                    before()
+            for (setup, work), (start, stop) in zip(sections, pairs, strict=True):
+                if setup is not None:
+                    setup()
                 start.record(self.stream)
-                timed()
+                work()
                 stop.record(self.stream)
         finally:
             self._flags[0] = 1
@@ -56,13 +61,13 @@ class EventTimer:
         self._last_busy = time.monotonic()
         return None if self._flags[1] else [stop.us_since(start) for start, stop in pairs]
 
-    def laps(self, laps: Sequence[Lap], overhead_us: float) -> list[float]:
-        """Microseconds for each lap, less the overhead."""
-        return [max(elapsed - overhead_us, 0.0) for elapsed in self._raw(laps)]
+    def time(self, sections: Sequence[Section], overhead_us: float) -> list[float]:
+        """Microseconds for each section, less the overhead."""
+        return [max(elapsed - overhead_us, 0.0) for elapsed in self._raw(sections)]
 
-    def _raw(self, laps: Sequence[Lap]) -> list[float]:
+    def _raw(self, sections: Sequence[Section]) -> list[float]:
         for _ in range(3):
-            if (times := self.try_laps(laps, _PATIENCE_S)) is not None:
+            if (times := self.try_time(sections, _GATE_TIMEOUT_S)) is not None:
                 return times
         raise DeviceError(
             "launches block the host, so they cannot be timed. Is CUDA_LAUNCH_BLOCKING set, or a "
@@ -92,8 +97,8 @@ class EventTimer:
         captured = self.replayer(lambda: [nothing() for _ in range(count)])
         assert captured is not None
         captured[0]()
-        lap = (self._evict if evicted else None, captured[0])
-        return statistics.median(self._raw([lap] * 9))
+        section = (self._evict if evicted else None, captured[0])
+        return statistics.median(self._raw([section] * 9))
 
     def warm_clocks(self) -> None:
         """After a pause, keep the card busy until the same work takes the same time again."""

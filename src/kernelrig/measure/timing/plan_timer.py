@@ -77,14 +77,14 @@ class PlanTimer:
         self._device.pool("timing").resize(
             scratch=(1 << max(needed, 1 << 20).bit_length(), np.uint8)
         )
-        timed_calls = [self._timed(executable) for executable in executables]
-        rival, on_device = self._baseline() if with_baseline else (None, False)
-        together = [*timed_calls, rival] if rival and on_device else timed_calls
+        calls = [self._timed(executable) for executable in executables]
+        baseline_call, on_device = self._baseline() if with_baseline else (None, False)
+        together = [*calls, baseline_call] if baseline_call and on_device else calls
         measured = timer.measure(self._device, together, rule, cutoff_us)
-        if rival and not on_device:
-            measured += timer.measure(None, [rival], rule)
+        if baseline_call and not on_device:
+            measured += timer.measure(None, [baseline_call], rule)
         timings = [self.rated(each.timing, on_host=each.on_host) for each in measured]
-        return timings[: len(timed_calls)], timings[-1] if rival else None
+        return timings[: len(calls)], timings[-1] if baseline_call else None
 
     def rated(self, timing: Timing, *, on_host: bool = False) -> Timing:
         device = None if on_host else self._device
@@ -105,9 +105,9 @@ class PlanTimer:
                 array = strided(memory.numpy(), layout.shape, layout.dtype, layout.strides)
                 arrays[name] = to_torch(array) if on == "torch" else array
 
-        def call(copies: dict[str, Any]) -> object:
+        def run(copies: dict[str, Any]) -> object:
             return baseline({**fixture.values, **copies})
 
         self._load()
-        _, timed, _ = bench.timed_call_of(call, (arrays,), {}, hot=self._hot, touched=self._touched)
-        return timed, on_device
+        _, call, _ = bench.timed_call_of(run, (arrays,), {}, hot=self._hot, touched=self._touched)
+        return call, on_device

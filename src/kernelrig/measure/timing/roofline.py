@@ -1,4 +1,4 @@
-"""The most that a device was measured to do, and a time set against that."""
+"""A device's measured peak bandwidth and FLOP rate, and a timing as a fraction of them."""
 
 import functools
 from collections.abc import Callable
@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from kernelrig.abi.dtypes import DType, kind_of
+from kernelrig.backends.traits import matrix_instruction
 from kernelrig.measure import support_kernels
 from kernelrig.measure.timing import timer
 from kernelrig.measure.timing.cache_flush import cache_flush_of
@@ -17,6 +18,7 @@ from kernelrig.memory.device import Device
 
 _SUSPICIOUS = 1.2  # a real kernel may pass the simple ones here, but not by this much
 _FMA, _MMA, _WGMMA = range(3)  # the MODEs of kernels/peak.h
+_MATRIX_MODES = {"mma": _MMA, "wgmma": _WGMMA}
 _FLOPS_PER_ROUND = {  # of one thread
     _FMA: 2 * 12,
     _MMA: 8 * 2 * 16 * 8 * 16 // 32,
@@ -29,7 +31,7 @@ class _Peak:
 
     def __init__(self, device: Device, work: list[tuple[Callable[[], object], float]]) -> None:
         self._device, self._work = device, work
-        self._second_looks = 3
+        self._retries = 3
         self._rate = self._measure()
 
     def _measure(self) -> float:
@@ -39,9 +41,9 @@ class _Peak:
         return max(n / min(m.samples_us) for (_, n), m in zip(self._work, measured, strict=True))
 
     def against(self, claimed: float) -> float:
-        """The peak. If `claimed` beats it, it may have been measured at a busy moment."""
-        while claimed > _SUSPICIOUS * self._rate and self._second_looks:
-            self._second_looks -= 1
+        """The peak, measured again if `claimed` is well above it: the device may have been busy."""
+        while claimed > _SUSPICIOUS * self._rate and self._retries:
+            self._retries -= 1
             self._rate = max(self._rate, self._measure())
         return self._rate
 
@@ -68,9 +70,8 @@ def _arithmetic_peak(device: Device, dtype: DType) -> _Peak | None:
         return None
     if dtype.itemsize > 2 or device.info.kind == "cpu":
         return _flops_peak(device, _FMA, "double" if dtype.itemsize == 8 else "float")
-    if device.info.arch == "sm_90":
-        return _flops_peak(device, _WGMMA, "float")
-    return _flops_peak(device, _MMA, "float") if device.info.arch.startswith("sm_8") else None
+    instruction = matrix_instruction(device.info.arch)
+    return instruction and _flops_peak(device, _MATRIX_MODES[instruction], "float")
 
 
 @functools.cache
@@ -92,7 +93,7 @@ def _flops_peak(device: Device, mode: int, real: str) -> _Peak:
 
 
 def measure_peaks(device: Device, dtype: DType | None) -> None:
-    """Do now what the first `rated` would."""
+    """Measure the peaks now, so that the first call of `rated` need not."""
     _memory_peak(device)
     if dtype is not None:
         _arithmetic_peak(device, dtype)

@@ -14,7 +14,8 @@ from kernelrig.measure.timing.timed_call import Copies, TimedCall
 
 
 class Sampler(Protocol):
-    method: str
+    method: str  # for display only
+    on_host: bool  # the work runs on the host, and reaches no device
     rotated_nbytes: int
     warnings: tuple[str, ...]
 
@@ -29,31 +30,34 @@ class RunByRun:
 
     def __init__(
         self,
-        timed: TimedCall,
+        call: TimedCall,
         clock_name: str,
         clock: Callable[[Callable[[], object]], float | None],
         evict: Callable[[], object],
         cache_nbytes: int,
+        *,
+        on_host: bool = False,
     ) -> None:
-        self._timed, self._clock, self._evict = timed, clock, evict
-        self._copies = copies = timed.copies or Copies(1, 0)
-        self._evicts = not timed.hot and bool(copies.restore or not copies.cover(cache_nbytes))
-        self.method = describe(clock_name, timed, copies.count, self._evicts)
-        self.rotated_nbytes = 0 if timed.hot else copies.count * copies.nbytes
+        self.on_host = on_host
+        self._call, self._clock, self._evict = call, clock, evict
+        self._copies = copies = call.copies or Copies(1, 0)
+        self._evicts = not call.hot and bool(copies.restore or not copies.cover(cache_nbytes))
+        self.method = describe(clock_name, call, copies.count, self._evicts)
+        self.rotated_nbytes = 0 if call.hot else copies.count * copies.nbytes
 
     def take(self) -> list[float]:
         copies = self._copies
-        copy = 0 if self._timed.hot else copies.cursor
+        copy = 0 if self._call.hot else copies.cursor
         if copy == 0 and copies.restore:
             copies.restore()
         if copy == 0 and self._evicts:
             self._evict()
         copies.cursor = (copy + 1) % copies.count
-        return [self._clock(lambda: self._timed.run(copy)) or 0.0]
+        return [self._clock(lambda: self._call.run(copy)) or 0.0]
 
 
-def describe(clock: str, timed: TimedCall, copies: int, evicts: bool) -> str:
-    rotation = f" over {copies} rotated copies" if copies > 1 and not timed.hot else ""
+def describe(clock: str, call: TimedCall, copies: int, evicts: bool) -> str:
+    rotation = f" over {copies} rotated copies" if copies > 1 and not call.hot else ""
     return f"{clock}{rotation}{', cache evicted' if evicts else ''}"
 
 
@@ -64,11 +68,12 @@ def host_clock(work: Callable[[], object]) -> float:
 
 
 @functools.cache
-def _host_ballast() -> HostArray:
+def _host_flush_buffer() -> HostArray:
     return np.ones(COLD_FACTOR * host.cache_nbytes() // 8, np.uint64)
 
 
-def on_host(timed: TimedCall) -> RunByRun:
-    return RunByRun(
-        timed, "host clock", host_clock, lambda: _host_ballast().max(), host.cache_nbytes()
-    )
+def on_host(call: TimedCall) -> RunByRun:
+    def evict() -> None:
+        _host_flush_buffer().max()
+
+    return RunByRun(call, "host clock", host_clock, evict, host.cache_nbytes(), on_host=True)

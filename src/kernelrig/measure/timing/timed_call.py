@@ -16,7 +16,7 @@ MAX_COPIES = 256
 
 @dataclass
 class Copies:
-    """Sets of buffers to rotate through. Subjects that share them share the cursor too."""
+    """Sets of buffers to rotate through. Calls that share them share the cursor too."""
 
     count: int
     nbytes: int  # that one run touches
@@ -34,15 +34,15 @@ class TimedCall:
     """`run(i)` enqueues the work on copy `i`, on the current stream."""
 
     run: Callable[[int], object]
-    copies: Copies | None  # None: its data is out of reach
+    copies: Copies | None  # None: its arrays cannot be rotated
     hot: bool = False
-    foreign: bool = False  # it may be any code, which could wait for the host or use other streams
+    is_user_code: bool = False  # unlike a plan, it may synchronize or use other streams
 
     @classmethod
     def closure(
-        cls, work: Callable[[], object], *, hot: bool = False, foreign: bool = False
+        cls, work: Callable[[], object], *, hot: bool = False, is_user_code: bool = False
     ) -> "TimedCall":
-        return cls(lambda _: work(), None, hot, foreign)
+        return cls(lambda _: work(), None, hot, is_user_code)
 
 
 def copies_needed(cache_nbytes: int, touched_nbytes: int) -> int:

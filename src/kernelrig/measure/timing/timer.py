@@ -1,4 +1,4 @@
-"""Timing timed_calls, on whatever runs them."""
+"""Sampling calls until their times are known, on any device or on the host."""
 
 import contextlib
 import math
@@ -41,11 +41,11 @@ def abandoned(time_us: float) -> Timing:
 
 def measure(
     device: Device | None,
-    timed_calls: Sequence[TimedCall],
+    calls: Sequence[TimedCall],
     rule: StoppingRule,
     cutoff_us: float = math.inf,
 ) -> list[Measurement]:
-    """Time `timed_calls` in turns, so that they share any drift. None is the host.
+    """Time `calls` in turns, so that they share any drift. None is the host.
 
     One that cannot be faster than `cutoff_us` is dropped as soon as that is plain.
     """
@@ -55,7 +55,7 @@ def measure(
             device.synchronize()  # the data was written on other streams
             stack.enter_context(frameworks.on_stream(device, event_timer.stream))
             stack.callback(device.synchronize)
-        made = [_sampler(device, timed, cutoff_us) for timed in timed_calls]
+        made = [_sampler(device, call, cutoff_us) for call in calls]
         active = [sampler for sampler in made if not isinstance(sampler, float)]
         taken: dict[Sampler, list[float]] = {sampler: [] for sampler in active}
         start = time.perf_counter()
@@ -67,12 +67,12 @@ def measure(
                 break
             active.reverse()
         backend = device and device._backend
-        noise = backend.disturbances() if taken and isinstance(backend, Sensors) else ()
+        disturbances = backend.disturbances() if taken and isinstance(backend, Sensors) else ()
     return [
         Measurement(abandoned(sampler), (sampler,))
         if isinstance(sampler, float)
-        else _summary(device, timed, sampler, taken[sampler], noise)
-        for timed, sampler in zip(timed_calls, made, strict=True)
+        else _summary(device, call, sampler, taken[sampler], disturbances)
+        for call, sampler in zip(calls, made, strict=True)
     ]
 
 
@@ -80,41 +80,39 @@ def _loses(samples: Sequence[float], cutoff_us: float) -> bool:
     return len(samples) >= 2 and min(samples) > cutoff_us
 
 
-def _sampler(device: Device | None, timed: TimedCall, cutoff_us: float) -> Sampler | float:
+def _sampler(device: Device | None, call: TimedCall, cutoff_us: float) -> Sampler | float:
     backend = device and device._backend
     if device is not None and isinstance(backend, Streams):
-        if (sampler := stream_samplers.on_stream(device, timed, cutoff_us)) is not None:
+        if (sampler := stream_samplers.on_stream(device, call, cutoff_us)) is not None:
             return sampler
     elif device is not None and isinstance(backend, Queue):
         # Our own programs have just been validated, which warmed them up.
-        if not timed.foreign or backend.profile(lambda: _warm_up(timed)) is not None:
+        if not call.is_user_code or backend.profile(lambda: _warm_up(call)) is not None:
             evict, cache_nbytes = cache_flush_of(device).evict, device.info.cache_nbytes
-            return samplers.RunByRun(
-                timed, "profiling events", backend.profile, evict, cache_nbytes
-            )
+            return samplers.RunByRun(call, "profiling events", backend.profile, evict, cache_nbytes)
     else:
-        _warm_up(timed)
-    return samplers.on_host(timed)
+        _warm_up(call)
+    return samplers.on_host(call)
 
 
-def _warm_up(timed: TimedCall) -> None:
+def _warm_up(call: TimedCall) -> None:
     """Run on the copy that will be needed last."""
-    copies = timed.copies
-    timed.run(0 if timed.hot or copies is None else (copies.cursor - 1) % copies.count)
+    copies = call.copies
+    call.run(0 if call.hot or copies is None else (copies.cursor - 1) % copies.count)
     if copies is not None and copies.restore:
         copies.cursor = 0
 
 
 def _summary(
     device: Device | None,
-    timed: TimedCall,
+    call: TimedCall,
     sampler: Sampler,
     samples: Sequence[float],
-    noise: tuple[str, ...],
+    disturbances: tuple[str, ...],
 ) -> Measurement:
-    on_host = sampler.method.startswith("host clock") and not sampler.warnings
+    on_host = sampler.on_host
     cache_nbytes = host.cache_nbytes() if on_host or device is None else device.info.cache_nbytes
-    reason = "hot timing was asked for" if timed.hot else None
+    reason = "hot timing was asked for" if call.hot else None
     if not cache_nbytes:
         reason = "the device does not say how large its cache is"
     timing = Timing(
@@ -126,6 +124,6 @@ def _summary(
         reason,
         sampler.rotated_nbytes,
         cache_nbytes,
-        sampler.warnings + (() if on_host else noise),
+        sampler.warnings + (() if on_host else disturbances),
     )
     return Measurement(timing, tuple(samples), on_host)

@@ -9,8 +9,8 @@ from kernelrig.errors import DeviceMemoryError
 _KEPT_PER_SIZE = 8
 
 
-class Recycler:
-    """Reuses a block on the stream that it was taken for, where order alone makes that safe.
+class CachingAllocator:
+    """Reuses a block only on the stream that it was allocated for, where stream order is enough.
 
     Freeing would wait for the device. Sizes are rounded up, to four per octave, so that the number
     of idle blocks is bounded. It takes no lock, because finalizers run at any moment.
@@ -21,10 +21,10 @@ class Recycler:
         self._idle: defaultdict[tuple[Stream, int], deque[Allocation]] = defaultdict(
             lambda: deque(maxlen=_KEPT_PER_SIZE)
         )
-        self._returns: weakref.WeakKeyDictionary[Allocation, weakref.finalize[..., Allocation]]
-        self._returns = weakref.WeakKeyDictionary()
+        self._finalizers: weakref.WeakKeyDictionary[Allocation, weakref.finalize[..., Allocation]]
+        self._finalizers = weakref.WeakKeyDictionary()
 
-    def borrow(self, nbytes: int, stream: Stream) -> Allocation:
+    def allocate_cached(self, nbytes: int, stream: Stream) -> Allocation:
         step = max(512, 1 << max(nbytes.bit_length() - 3, 0))
         size = max(-(-nbytes // step), 1) * step
         idle = self._idle[stream, size]
@@ -32,17 +32,17 @@ class Recycler:
             block = idle.pop()
         except IndexError:
             block = self.allocate(size)
-        loan = Allocation(block.handle, block.address, size)
-        self._returns[loan] = weakref.finalize(loan, idle.append, block)
-        return loan
+        in_use = Allocation(block.handle, block.address, size)
+        self._finalizers[in_use] = weakref.finalize(in_use, idle.append, block)
+        return in_use
 
-    def keep_from_reuse(self, loan: Allocation) -> None:
-        """Have a block freed, not reused, when `loan` goes: other streams will touch it."""
-        if (giving_back := self._returns.pop(loan, None)) and (call := giving_back.detach()):
-            weakref.finalize(loan, id, call[2])  # holds the block until then
+    def keep_from_reuse(self, in_use: Allocation) -> None:
+        """Have a block freed, not reused, when `in_use` goes: other streams will touch it."""
+        if (finalizer := self._finalizers.pop(in_use, None)) and (call := finalizer.detach()):
+            weakref.finalize(in_use, id, call[2])  # holds the block until then
 
     def allocate(self, nbytes: int) -> Allocation:
-        """New memory, for which idle blocks give way."""
+        """New memory. If the device is full, free the idle blocks and try again."""
         try:
             return self._backend.allocate(nbytes)
         except DeviceMemoryError:
