@@ -3,6 +3,7 @@
 import pytest
 
 import kernelrig as kr
+from kernelrig.abi.objects import read_objects
 from kernelrig.compilers import cache, snapshot
 from kernelrig.compilers.unit import Unit, macros
 
@@ -76,3 +77,18 @@ def test_an_error_names_the_users_file_and_line(tmp_path):
 def test_an_unknown_architecture_is_an_error():
     with pytest.raises(kr.Error, match="sm_11"):
         build("__global__ void k() {}", "k", arch="sm_11")
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_120"])
+def test_a_binary_tells_which_kernels_may_sync_their_grid(arch):
+    text = """
+        #include <cooperative_groups.h>
+        using namespace cooperative_groups;
+        __device__ __noinline__ void wait() { this_grid().sync(); }
+        extern "C" __global__ void direct() { this_grid().sync(); }
+        extern "C" __global__ void indirect() { wait(); }
+        extern "C" __global__ void ranks(int* y) { y[this_grid().thread_rank()] = 0x44; }
+        extern "C" __global__ void block() { this_thread_block().sync(); }
+        """
+    (found,) = read_objects(build(text, "direct", arch=arch).code)
+    assert {k.name for k in found.kernels if k.may_sync_grid} == {"direct", "indirect"}

@@ -167,3 +167,13 @@ def test_the_measuring_kernels_compile(file, kernels, defines):
     source = kr.Source(support_kernels.FOLDER / file)
     binary = build(source, *kernels, ON_CPU=False, **defines)
     assert [signature.name for signature in binary.kernels] == kernels
+
+
+def test_a_binary_tells_which_kernels_may_sync_their_grid():
+    text = """
+        extern "C" __device__ void __ockl_grid_sync();
+        extern "C" __global__ void syncs() { __ockl_grid_sync(); }
+        extern "C" __global__ void counts(int* y) { *y = gridDim.x; }
+        """
+    (found,) = read_objects(build(text, "syncs").code)
+    assert {k.name for k in found.kernels if k.may_sync_grid} == {"syncs"}

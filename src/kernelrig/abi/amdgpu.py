@@ -106,6 +106,7 @@ def _kernel_info(kernel: _Kernel, arch: str) -> KernelInfo:
         shared_nbytes=kernel.group_segment_fixed_size,
         spill_nbytes=kernel.private_segment_fixed_size,
         max_threads=kernel.max_flat_workgroup_size,
+        may_sync_grid=any(param.kind == "hidden_multigrid_sync_arg" for param in hidden),
     )
 
 

@@ -22,6 +22,8 @@ class KernelInfo:
     (vector registers on AMD), `shared_nbytes` is the static shared memory of a block, and
     `spill_nbytes` is a thread's private memory: spilled registers, with any local arrays and call
     stack. `max_threads` is the largest block that the kernel was compiled for.
+    `may_sync_grid` says that it reads the barrier that only a cooperative launch provides, as
+    `this_grid().sync()` does.
     """
 
     name: str
@@ -32,6 +34,7 @@ class KernelInfo:
     shared_nbytes: int | None
     spill_nbytes: int | None
     max_threads: int | None
+    may_sync_grid: bool = False
 
 
 @dataclass(frozen=True, repr=False)

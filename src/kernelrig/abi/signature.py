@@ -79,7 +79,7 @@ def digest_of(*values: object) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(values, order="deterministic")).hexdigest()
 
 
-def laid_out(parameters: Sequence[Parameter]) -> tuple[Parameter, ...]:
+def with_c_offsets(parameters: Sequence[Parameter]) -> tuple[Parameter, ...]:
     """`parameters` at the offsets that C's rules give them."""
     placed, end = [], 0
     for parameter in parameters:

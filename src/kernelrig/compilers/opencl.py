@@ -10,7 +10,7 @@ import msgspec
 
 from kernelrig import backends
 from kernelrig.abi.c_types import named_type
-from kernelrig.abi.signature import Binary, CType, Parameter, Signature, laid_out
+from kernelrig.abi.signature import Binary, CType, Parameter, Signature, with_c_offsets
 from kernelrig.backends import opencl
 from kernelrig.backends.protocol import DeviceInfo
 from kernelrig.compilers.unit import Unit
@@ -50,7 +50,9 @@ def build(unit: Unit) -> Binary:
     spellings = {p.type.spelling for parameters in written.values() for p in parameters}
     types = _resolve(unit, text, headers, sorted(spellings))
     signatures = [
-        Signature(name, name, laid_out([_typed(p, types[p.type.spelling]) for p in parameters]))
+        Signature(
+            name, name, with_c_offsets([_typed(p, types[p.type.spelling]) for p in parameters])
+        )
         for name, parameters in written.items()
     ]
     (code,) = program.get_info(cl.program_info.BINARIES)

@@ -1,0 +1,36 @@
+"""Finding the vendors' command-line tools, such as nvcc, nvdisasm and compute-sanitizer."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from kernelrig.errors import Error
+
+# Where NVIDIA's wheels put their programs, under a folder of `sys.path`.
+_WHEEL_FOLDERS = ("nvidia/cu13/bin", "nvidia/cuda_nvcc/bin")
+_INSTALL_COMMANDS = {
+    "compute-sanitizer": "pip install nvidia-cuda-sanitizer-api",
+    "nvcc": "pip install 'kernelrig[nvcc]'",
+    "nvdisasm": "pip install nvidia-cuda-nvdisasm",
+}
+
+
+def find(name: str) -> Path | None:
+    """NVIDIA's tool `name`: from a wheel, `$CUDA_HOME`, `$CUDA_PATH`, `PATH` or /usr/local/cuda."""
+    folders = [Path(root, folder) for root in sys.path if root for folder in _WHEEL_FOLDERS]
+    folders += [Path(home, "bin") for v in ("CUDA_HOME", "CUDA_PATH") if (home := os.getenv(v))]
+    folders += [*map(Path, os.get_exec_path()), Path("/usr/local/cuda/bin")]
+    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    return Path(found) if found else None
+
+
+def require(name: str) -> Path:
+    """Like `find`, but a missing tool is an error that says how to install it."""
+    found = find(name)
+    if found is None:
+        raise Error(
+            f"{name} is not installed: {_INSTALL_COMMANDS[name]}, "
+            "or set CUDA_HOME to a CUDA toolkit that has it"
+        )
+    return found
