@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import kernelrig as kr
 from kernelrig.library import bundle
 
-SAMPLE = Path(__file__).with_name("format1.krig")  # examples/from_c/scale.py, tuned on an H100
+SAMPLE = Path(__file__).parents[1] / "formats/samples/format1_small.krig"  # examples/from_c, sm_90
 
 
 def sealed(payload, version=1):
@@ -60,7 +60,7 @@ def test_any_cut_or_changed_byte_is_refused(data):
         (lambda good: good + b"\0", "longer than"),
         (lambda good: good[:-1] + b"?", "altered"),
         (lambda good: good.replace(b"\r\n", b"\n"), "not a kernelrig bundle"),
-        (lambda good: sealed(good[52:], version=2), "format 2.*upgrade"),
+        (lambda good: sealed(good[52:], version=3), "format 3.*upgrade"),
         (lambda good: sealed(b"\x81\xa1x" + b"\x91" * 100_000), "damaged"),
         (lambda good: sealed(good[52:].replace(b"\xa5scale", b"\xa5a;b()")), "cannot name an op"),
         (

@@ -1,5 +1,3 @@
-"""format1.db was written by `python tests/tune/make_sample.py`. Every release must read it."""
-
 import resource
 import shutil
 import sqlite3
@@ -15,7 +13,7 @@ from kernelrig.plan.model import Plan
 from kernelrig.tune import load_results
 from kernelrig.tune.store import Store
 
-SAMPLE = Path(__file__).with_name("format1.db")
+SAMPLE = Path(__file__).parents[1] / "formats/samples/format1_small.db"  # of ops/triple.py
 
 
 @pytest.fixture
