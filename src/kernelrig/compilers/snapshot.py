@@ -52,6 +52,12 @@ class Snapshot(msgspec.Struct, frozen=True, dict=True):
         return without_comments("\n".join([self.text, *self.headers.values()]))
 
     @functools.cached_property
+    def content_digest(self) -> str:
+        """Unlike `digest`, it is the same after a move, or an edit to comments or white space."""
+        words = re.sub(r"(?m)^#line .*", "", self.code).split()
+        return digest_of(words, self.options, self.prebuilt)
+
+    @functools.cached_property
     def _words(self) -> frozenset[str]:
         return frozenset(re.findall(r"\w+", " ".join([self.code, *self.options])))
 

@@ -2,10 +2,12 @@
 
 import hashlib
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
+from kernelrig import _features
 from kernelrig.abi.signature import Binary
 from kernelrig.errors import ArgumentError, FormatError
 from kernelrig.plan.coverage import Coverage
@@ -13,7 +15,7 @@ from kernelrig.plan.interface import Interface
 from kernelrig.plan.model import LaunchStep, Plan
 from kernelrig.plan.terms import Value
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_NBYTES = 1 << 30
 MAGIC = b"KRIG\r\n\x1a\n"  # as in PNG, a transfer that mangles line ends shows here
 _HEADER = struct.Struct("<8sIQ32s")  # magic, version, the payload's size and its SHA-256
@@ -34,7 +36,10 @@ class Variant(msgspec.Struct, frozen=True):
 
 
 class Row(msgspec.Struct, frozen=True):
-    """A problem on which a variant was validated and timed. A `fallback` did not win it."""
+    """A problem on which a variant was validated and timed. A `fallback` did not win it.
+
+    An `outdated` row was tuned with an older source or driver than the op's latest run.
+    """
 
     values: dict[str, Value]
     variant: int
@@ -42,6 +47,11 @@ class Row(msgspec.Struct, frozen=True):
     time_us: float
     coverage: Coverage | None
     fallback: bool = False
+    outdated: bool | msgspec.UnsetType = msgspec.UNSET
+
+    def _features(self) -> Iterator[str]:
+        if self.outdated:
+            yield "outdated rows"
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -58,12 +68,30 @@ class Bundle(msgspec.Struct, frozen=True):
     binaries: tuple[Binary, ...]
 
 
+class _FeatureList(msgspec.Struct):
+    """The part of a payload that a reader must see before it tries to understand the rest."""
+
+    features: tuple[str, ...] = ()
+
+
+def least_version(bundle: Bundle) -> int:
+    """A bundle that uses no feature is written in format 1, which every release can load."""
+    return FORMAT_VERSION if _features.used_by(bundle) else 1
+
+
+def version_in(data: bytes) -> int:
+    """That of a bundle which `decode` has accepted."""
+    return int(_HEADER.unpack_from(data)[1])
+
+
 def encode(bundle: Bundle) -> bytes:
-    payload = msgspec.msgpack.encode(bundle)
+    features = sorted(_features.used_by(bundle))
+    listed = {"features": features} if features else {}
+    payload = msgspec.msgpack.encode(listed | msgspec.structs.asdict(bundle))
     if _HEADER.size + len(payload) > MAX_NBYTES:
         raise FormatError(f"a bundle may have {MAX_NBYTES >> 20} MiB: keep fewer variants")
     checksum = hashlib.sha256(payload).digest()
-    return _HEADER.pack(MAGIC, FORMAT_VERSION, len(payload), checksum) + payload
+    return _HEADER.pack(MAGIC, least_version(bundle), len(payload), checksum) + payload
 
 
 def read_file(path: Path) -> bytes:
@@ -94,6 +122,7 @@ def decode(data: bytes, name: str) -> Bundle:
     if hashlib.sha256(payload).digest() != checksum:
         raise FormatError(f"{name} has been altered: its checksum does not match")
     try:
+        _features.check_known(msgspec.msgpack.decode(payload, type=_FeatureList).features, name)
         bundle = msgspec.msgpack.decode(payload, type=Bundle)
         for entry in bundle.ops:
             _check(entry, len(bundle.binaries))

@@ -21,7 +21,7 @@ def inspect(source: str | os.PathLike[str] | bytes) -> dict[str, Any]:
     name = "the data" if isinstance(source, bytes) else str(source)
     data = source if isinstance(source, bytes) else bundle.read_file(Path(source))
     if data.startswith(bundle.MAGIC[:4]):
-        return describe(bundle.decode(data, name))
+        return describe(bundle.decode(data, name)) | {"format": bundle.version_in(data)}
     try:
         found = read_objects(data)
     except FormatError as error:
@@ -55,7 +55,7 @@ def describe(contents: Bundle) -> dict[str, Any]:
         }
         for entry in contents.ops
     ]
-    return {"format": bundle.FORMAT_VERSION, "ops": ops, "kernels": kernels}
+    return {"format": bundle.least_version(contents), "ops": ops, "kernels": kernels}
 
 
 def _kernels(binary: Binary) -> list[tuple[KernelInfo, str]]:

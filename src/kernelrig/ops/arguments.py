@@ -1,6 +1,7 @@
 """How an op declares its arguments."""
 
 import numbers
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -115,7 +116,7 @@ def contiguous_terms(shape: Sequence[Term]) -> tuple[Term, ...]:
 
 
 def plain_values(name: str, choices: object) -> tuple[Value, ...]:
-    """The choices of a tunable or static, as numbers and strings that JSON keeps apart."""
+    """The choices of a tunable or static, as the booleans, numbers and strings that files hold."""
     if isinstance(choices, str) or not hasattr(choices, "__iter__"):
         raise ArgumentError(f"{name} takes a list of values, got {choices!r}")
     if not (values := [_plain_value(name, choice) for choice in choices]):
@@ -133,7 +134,16 @@ def _plain_value(name: str, given: Any) -> Value:
     value = given.item() if getattr(given, "ndim", None) == 0 else given
     if not isinstance(value, numbers.Real | str):
         raise ArgumentError(f"{name}: a value is one number or string, got {given!r:.60}")
-    return value if isinstance(value, int | float | str) else float(value)
+    if isinstance(value, str):
+        text = str.__str__(value)  # of a subclass too, such as an enum's member
+        if re.search("[\ud800-\udfff]", text):
+            raise ArgumentError(f"{name}: {text!r:.60} is not valid Unicode")
+        return text
+    if isinstance(value, numbers.Integral):
+        if not -(2**63) <= int(value) < 2**64:
+            raise ArgumentError(f"{name}: an integer must fit in 64 bits, got {value!r:.60}")
+        return value if isinstance(value, bool) else int(value)
+    return float(value)
 
 
 def interface_of(name: str, args: Mapping[str, Argument], statics: Statics) -> Interface:

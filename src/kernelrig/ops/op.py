@@ -19,7 +19,7 @@ from kernelrig.ops.tracing import Algorithm
 from kernelrig.ops.truth import Reference, Truth
 from kernelrig.ops.user_code import Asker, name_of
 from kernelrig.plan.call import CallableOp
-from kernelrig.plan.terms import Value, symbols_in
+from kernelrig.plan.terms import Value, same_value, symbols_in
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -249,7 +249,7 @@ class Problem:
         shown |= {
             s.name: self.values[s.name]
             for s in interface.scalars
-            if self.values[s.name] != s.default
+            if not same_value(self.values[s.name], s.default)
         }
         for spec in interface.arrays:
             own = [n for t in spec.strides for n in symbols_in(t) if n in interface.stride_symbols]

@@ -7,15 +7,17 @@ import msgspec
 
 from kernelrig.plan.executable import FULL_ALIGNMENT, alignment_symbol
 from kernelrig.plan.interface import ArraySpec, Interface
-from kernelrig.plan.terms import Value, Values, evaluate, solve
+from kernelrig.plan.terms import Value, Values, evaluate, same_value, solve
 
 Difference: TypeAlias = Literal["sizes", "empty", "strides", "unaligned", "scalars"]
 
 
 class Coverage(msgspec.Struct, frozen=True):
-    """`failed` says what went wrong in each kind of probe. None could change what is `pinned`.
+    """What a variant's probes found.
 
-    `capped` says, for a small scalar, what went wrong at a far larger value. It may only double.
+    `failed` says what went wrong, for each kind of probe that failed. `pinned` are the sizes and
+    scalars that passed only at their tuned value. `capped` says what went wrong when a small scalar
+    was made far larger; such a scalar is served up to twice its tuned value.
     """
 
     failed: dict[Difference, str]
@@ -33,8 +35,11 @@ def refusal(
         if difference in coverage.failed:
             return f"it failed the probe of {difference}: {coverage.failed[difference]}"
     for name in coverage.pinned if coverage else ():
-        if env[name] != tuned[name]:
-            return f"no probe could try another {name}"
+        if not same_value(env[name], tuned[name]):
+            return (
+                f"it was validated only at {name}={tuned[name]}, as no probe could try another "
+                f"{name}"
+            )
     for name, detail in coverage.capped.items() if coverage else ():
         if abs(float(env[name])) > 2 * abs(float(tuned[name])):
             return f"it failed the probe of a larger {name}: {detail}"
@@ -42,20 +47,20 @@ def refusal(
 
 
 def differences(interface: Interface, tuned: Values, env: Values) -> Iterator[Difference]:
-    """The kinds of probe that stand between `tuned` and `env`, in the order of `Difference`."""
+    """The ways in which a call differs from the tuned problem, in the order of `Difference`."""
     resized = [name for name in interface.sizes if env[name] != tuned[name]]
     if resized:
         yield "sizes"
     if any(env[name] == 0 for name in resized):
         yield "empty"
     if interface.stride_symbols:
-        usual = laid_out(interface, env, axis_orders(interface, tuned)) if resized else tuned
+        usual = with_strides(interface, env, axis_orders(interface, tuned)) if resized else tuned
         if any(env[name] != usual[name] for name in interface.stride_symbols):
             yield "strides"
     alignments = (env.get(alignment_symbol(a.name), FULL_ALIGNMENT) for a in interface.arrays)
     if any(alignment != FULL_ALIGNMENT for alignment in alignments):
         yield "unaligned"
-    if any(env[spec.name] != tuned[spec.name] for spec in interface.scalars):
+    if not all(same_value(env[spec.name], tuned[spec.name]) for spec in interface.scalars):
         yield "scalars"
 
 
@@ -71,7 +76,7 @@ def axis_orders(interface: Interface, values: Values) -> dict[str, list[int]]:
     return {spec.name: order(spec) for spec in interface.arrays}
 
 
-def laid_out(
+def with_strides(
     interface: Interface,
     values: Values,
     orders: Mapping[str, Sequence[int]],

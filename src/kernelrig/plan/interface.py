@@ -14,7 +14,7 @@ import numpy as np
 from kernelrig.abi.dtypes import DType, dtype_of, scalar_bytes
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.memory.strides import Shape, extent, overlaps_itself, same_layout
-from kernelrig.plan.terms import Term, Value, Values, evaluate, show, solve, symbols_in
+from kernelrig.plan.terms import Term, Value, Values, as_listed, evaluate, show, solve, symbols_in
 
 
 class ArrayLayout(msgspec.Struct, frozen=True):
@@ -182,9 +182,9 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
             if name in scalars:
                 values[name] = scalars[name].rounded(value)
             elif (choices := self.statics.get(name)) is not None:
-                if value not in choices:
+                if (choice := as_listed(value, choices)) is None:
                     raise unknown(f"value of {name}", value, map(str, choices))
-                values[name] = choices[choices.index(value)]
+                values[name] = choice
             elif isinstance(value, numbers.Integral) and 0 <= int(value) < 2**63:
                 values[name] = int(value)
             else:

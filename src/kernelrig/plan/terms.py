@@ -1,7 +1,8 @@
 """Integer arithmetic over named sizes, as data. Evaluating it can run no other code."""
 
+import itertools
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import msgspec
@@ -11,7 +12,7 @@ from kernelrig.errors import ArgumentError
 Operator: TypeAlias = Literal[
     "+", "-", "*", "//", "%", "min", "max", "==", "!=", "<", "<=", ">", ">=", "&", "|"
 ]
-Value: TypeAlias = int | float | str
+Value: TypeAlias = bool | int | float | str  # a decoder takes no bool for an int
 Values: TypeAlias = Mapping[str, Value]
 
 
@@ -21,7 +22,7 @@ class Node(msgspec.Struct, frozen=True, array_like=True):
     right: "Term"
 
 
-Term: TypeAlias = int | float | str | Node  # a string is a symbol
+Term: TypeAlias = bool | int | float | str | Node  # a string is a symbol
 
 _INT64 = range(-(2**63), 2**63)
 OPERATORS: dict[Operator, Callable[[Any, Any], Any]] = {
@@ -41,6 +42,18 @@ OPERATORS: dict[Operator, Callable[[Any, Any], Any]] = {
     "&": operator.and_,
     "|": operator.or_,
 }
+
+
+def same_value(one: Value | None, other: Value | None) -> bool:
+    """Like `==`, but NaN equals NaN."""
+    return one == other or (one != one and other != other)
+
+
+def as_listed(value: object, choices: Sequence[Value]) -> Value | None:
+    """The choice that `value` equals, or spells as on a command line. None if there is none."""
+    equal = (choice for choice in choices if choice == value)
+    spelled = (choice for choice in choices if str(choice) == str(value))
+    return next(itertools.chain(equal, spelled), None)
 
 
 def evaluate(term: Term, values: Values) -> Any:

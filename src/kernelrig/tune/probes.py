@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, cast
 from kernelrig.abi.dtypes import dtype_of, kind_of
 from kernelrig.backends.protocol import DeviceInfo
 from kernelrig.errors import ArgumentError
-from kernelrig.plan.coverage import Difference, axis_orders, laid_out
+from kernelrig.plan.coverage import Difference, axis_orders, with_strides
 from kernelrig.plan.executable import environment, failed_guard
 from kernelrig.plan.interface import Interface
 from kernelrig.plan.model import Plan
@@ -136,7 +136,7 @@ class _Prober:
         """`values` with the tightest strides that the guards accept, if any do."""
         for multiple in self._multiples if self._interface.stride_symbols else [1]:
             try:
-                fitted = laid_out(
+                fitted = with_strides(
                     self._interface, values, orders or self._orders, multiple=multiple, **layout
                 )
             except ArgumentError:
