@@ -28,7 +28,7 @@ cdef class Reader:
 
     `own` arrays carry a DLTensor. Others have DLPack's C `exchange` table, or else give a capsule,
     with `stream_of(device index)` for their stream. With none of these, Python does the reading.
-    `is_negated(array)` finds the lazy views that the C table lets through.
+    `is_negated(array)` finds lazily negated views, which the C table reports as plain tensors.
     """
 
     cdef bint own
@@ -45,7 +45,7 @@ cdef class Reader:
 
 
 cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL  # multiplying by it mixes a word into its top bits
-cdef uint64_t plain_tensors[256]
+cdef uint64_t plain_tensors[256]  # hashes of tensors that are known not to be negated
 cdef dict readers = {}
 cdef object make_reader = None
 cdef object last_type = None
@@ -71,9 +71,11 @@ cdef inline Reader reader_of(object array):
 
 
 cdef inline bint may_be_negated(Reader reader, object array, const DLTensor* tensor) except -1:
-    """Asking torch costs as much as all else, so a dense tensor is asked when it is first seen.
+    """Whether a tensor may be a lazily negated view, which DLPack does not show.
 
-    Its public way to a negated view, `z.conj().imag`, leaves gaps: those are asked each time.
+    Calling torch's `is_neg` costs as much as the rest of a launch, so "no" is cached by object and
+    address. The cache is trusted only for tensors with a stride of 1, which the public way to make
+    a negated view, `z.conj().imag`, never gives.
     """
     cdef uint64_t mark = <uintptr_t><PyObject*>array ^ tensor.data << 16
     cdef uint64_t* remembered = &plain_tensors[mark * GOLDEN >> 56]

@@ -1,4 +1,4 @@
-# Being called without a tuple and a dict of arguments, which would cost more than all the checks.
+# The vectorcall protocol. Building a tuple and a dict of arguments would cost more than the checks.
 
 cdef extern from "Python.h":
     """

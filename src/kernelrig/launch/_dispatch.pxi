@@ -1,4 +1,4 @@
-# Finding the steps for a call that has been seen before.
+# Calling an op: its arguments make a key, under which Python has cached the steps to run.
 
 cdef enum:
     MAX_AXES = 8
@@ -11,7 +11,10 @@ KEYED_ALIGNMENT = ALIGNMENT_CAP
 
 
 cdef class Route:
-    """What to do for one key. Each allocator makes one array; `workspace` is one, or None."""
+    """The cached steps for one key, with a function to allocate each output and the workspace.
+
+    `workspace` is None if the call needs none, or brings its own.
+    """
 
     cdef Steps steps
     cdef tuple allocators
@@ -25,10 +28,10 @@ cdef struct Call:
     uint64_t slots[MAX_SLOTS]
     uint64_t key[MAX_SLOTS * KEY_WORDS_PER_ARRAY]
     Py_ssize_t key_words
-    PyObject* leader  # the Reader of the first foreign array; `readers` keeps it alive
+    PyObject* stream_reader  # of the first framework array; `readers` keeps it alive
 
 
-cdef inline bint note_array(Call* call, Py_ssize_t slot, object array) except -1:
+cdef inline bint add_to_key(Call* call, Py_ssize_t slot, object array) except -1:
     cdef DLTensor tensor
     cdef Reader reader = reader_of(array)
     cdef uint64_t* words = call.key + call.key_words
@@ -47,8 +50,8 @@ cdef inline bint note_array(Call* call, Py_ssize_t slot, object array) except -1
         words[4 + 2 * axis] = tensor.shape[axis]
         words[5 + 2 * axis] = -1 if tensor.strides == NULL else tensor.strides[axis]
     call.key_words += 4 + 2 * tensor.ndim
-    if call.leader == NULL and not reader.own:
-        call.leader = <PyObject*>reader
+    if call.stream_reader == NULL and not reader.own:
+        call.stream_reader = <PyObject*>reader
     return True
 
 
@@ -69,7 +72,7 @@ cdef class Dispatcher(Callable):
     cdef bint keyed[MAX_SLOTS]
     cdef tuple keywords, defaults, returned
     cdef Py_ssize_t inputs, outputs
-    cdef list recent  # (key, route), by a cheap hash: it spares making a key and hashing that
+    cdef list recent  # (key, route) by a cheap hash: a hit builds no bytes object for `_routes`
     cdef readonly dict _routes
 
     def __cinit__(self):
@@ -91,11 +94,11 @@ cdef class Dispatcher(Callable):
     cdef inline bint read(self, Call* call, PyObject** values, out, workspace) except -1:
         cdef Py_ssize_t index
         call.key[0] = (out is not None) | (workspace is not None) << 1
-        call.key_words, call.leader = 1, NULL
+        call.key_words, call.stream_reader = 1, NULL
         for index in range(self.inputs):
             value = self.defaults[index] if values[index] == NULL else <object>values[index]
             if self.numbers[index].conversion == POINTER:
-                if not note_array(call, index, value):
+                if not add_to_key(call, index, value):
                     return False
                 continue
             call.slots[index] = 0
@@ -106,15 +109,15 @@ cdef class Dispatcher(Callable):
                 call.key_words += 1
         if out is not None:
             if self.outputs == 1:
-                if not note_array(call, self.inputs, out):
+                if not add_to_key(call, self.inputs, out):
                     return False
             elif type(out) is not tuple or len(<tuple>out) != self.outputs:
                 return False
             else:
                 for index in range(self.outputs):
-                    if not note_array(call, self.inputs + index, (<tuple>out)[index]):
+                    if not add_to_key(call, self.inputs + index, (<tuple>out)[index]):
                         return False
-        return workspace is None or note_array(call, self.inputs + self.outputs, workspace)
+        return workspace is None or add_to_key(call, self.inputs + self.outputs, workspace)
 
     cdef inline object find(self, const Call* call):
         """The route for `call`, or else its key."""
@@ -165,8 +168,8 @@ cdef object call_op(object called, PyObject** args, size_t flagged_count, PyObje
     if route.workspace is not None:
         workspace = route.workspace()
         call.slots[inputs + self.outputs] = address_of(workspace)
-    leader = None if call.leader == NULL else <Reader>call.leader
-    route.steps.execute(call.slots, route.steps.driver.stream_for(leader, stream))
+    stream_reader = None if call.stream_reader == NULL else <Reader>call.stream_reader
+    route.steps.execute(call.slots, route.steps.driver.stream_for(stream_reader, stream))
     if self.outputs:
         return out
     changed = [<object>values[<Py_ssize_t>slot] for slot in self.returned]

@@ -89,17 +89,17 @@ cdef inline void leave(const Calls* calls, int64_t previous) noexcept nogil:
         set_context(calls, previous)
 
 
-cdef inline PyThreadState* let_others_run() noexcept:
-    """A launch blocks while the device's queue is full, so it gives up the GIL to other threads.
+cdef inline PyThreadState* release_gil() noexcept:
+    """Release the GIL if there are other threads: a launch blocks while the device's queue is full.
 
-    With none, that would only add 3% to it.
+    With one thread it is kept, as releasing it adds 3% to a launch.
     """
     if PyThreadState_Next(PyInterpreterState_ThreadHead(PyInterpreterState_Get())) == NULL:
         return NULL
     return PyEval_SaveThread()
 
 
-cdef inline void resume(PyThreadState* thread) noexcept:
+cdef inline void acquire_gil(PyThreadState* thread) noexcept:
     if thread != NULL:
         PyEval_RestoreThread(thread)
 
@@ -153,16 +153,16 @@ cdef class Driver:
         self.device_type, self.device_id = dlpack_device
         self.fail, self.local, self.stream_handle = points.fail, local, stream_handle
 
-    cdef inline void* stream_for(self, Reader leader, object given) except? NULL:
-        """The stream that was given, or else the current one of `leader`'s framework."""
+    cdef inline void* stream_for(self, Reader stream_reader, object given) except? NULL:
+        """The stream that was given, or else the current one of that reader's framework."""
         cdef void* stream = NULL
         if given is not None:
             return pointer(self.stream_handle(given))
-        if leader is None:
+        if stream_reader is None:
             return pointer(self.local.stream)
-        if leader.api == NULL:
-            return pointer(leader.stream_of(self.device_id))
-        if leader.api.current_stream(self.device_type, self.device_id, &stream) != 0:
+        if stream_reader.api == NULL:
+            return pointer(stream_reader.stream_of(self.device_id))
+        if stream_reader.api.current_stream(self.device_type, self.device_id, &stream) != 0:
             PyErr_Clear()
-            return pointer(leader.stream_of(self.device_id))
+            return pointer(stream_reader.stream_of(self.device_id))
         return stream

@@ -1,8 +1,8 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False
 """The per-call path, compiled.
 
-This code only ever says yes. Whatever it does not recognise as plainly right, it hands to Python,
-which holds every rule in full and every message. The parts are one module so that calls between
+This code accepts calls and never rejects one. A call that it cannot prove valid goes to Python,
+which has the full checks and all the error messages. The parts are one module so that calls between
 them are inlined.
 """
 
@@ -25,7 +25,7 @@ import sys
 
 cdef enum:
     MAX_PACKED = 32768  # CUDA's limit on a kernel's parameters, rounded up
-    USUAL_PACKED = 2048  # that fit on the stack, within its current page
+    USUAL_PACKED = 2048  # parameters up to this size are packed on the stack
 
 MAX_PACKED_NBYTES = MAX_PACKED
 

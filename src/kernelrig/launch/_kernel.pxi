@@ -4,8 +4,8 @@ cdef struct Slot:
     Number number
     int offset
     uint64_t alignment_mask
-    uint32_t dtypes[4]  # that satisfy a pointer, ended by 0. With none, any does...
-    uint32_t element_bits  # ...provided that it has this size, unless this is 0
+    uint32_t dtypes[4]  # the element types that a pointer accepts, ended by 0
+    uint32_t element_bits  # if `dtypes` is empty, any type of this size is accepted; 0: any size
 
 
 cdef inline bint satisfies(const Slot* slot, const DLTensor* tensor) noexcept:
@@ -75,7 +75,7 @@ cdef class Launcher(Callable):
             self.max_cluster[index] = info.max_cluster if info.max_cluster > 1 else 0
         self.max_axis_threads = info.max_axis_threads
 
-    def _aim(self, function, max_threads):
+    def _set_function(self, function, max_threads):
         self.function, self.max_threads = pointer(function), max_threads
 
     cdef inline bint read_geometry(
@@ -118,7 +118,7 @@ cdef object call_kernel(object called, PyObject** args, size_t flagged_count, Py
     cdef char packed[USUAL_PACKED]
     cdef Dims dims
     cdef DLTensor tensor
-    cdef Reader reader, leader = None
+    cdef Reader reader, stream_reader = None
     cdef Driver driver = self.driver
     cdef const Slot* slot
     cdef void* stream
@@ -155,13 +155,13 @@ cdef object call_kernel(object called, PyObject** args, size_t flagged_count, Py
         ):
             return PyObject_Vectorcall(self._launch_checked, args, count, names)
         memcpy(packed + slot.offset, &tensor.data, 8)
-        if leader is None and not reader.own:
-            leader = reader
-    stream = driver.stream_for(leader, given(options[4]))
-    thread = let_others_run()
+        if stream_reader is None and not reader.own:
+            stream_reader = reader
+    stream = driver.stream_for(stream_reader, given(options[4]))
+    thread = release_gil()
     previous = enter(&driver.calls)
     status = launch(&driver.calls, self.function, &dims, packed, self.nbytes, stream)
     leave(&driver.calls, previous)
-    resume(thread)
+    acquire_gil(thread)
     if status:
         driver.fail(status)

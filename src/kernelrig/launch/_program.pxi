@@ -30,7 +30,7 @@ cdef struct Patch:
 cdef struct Step:
     Action action
     size_t nbytes  # packed, filled or copied
-    void** function  # in its Launcher, which may be aimed at another
+    void** function  # points into its Launcher, whose function changes if the module is rebuilt
     Dims dims
     char* packed
     Patch* patches
@@ -116,7 +116,7 @@ cdef class Steps:
 
     cdef Step* add(self, Action action, size_t nbytes) except NULL:
         if self.count == self.capacity:
-            raise IndexError("more steps than were announced")
+            raise IndexError("more steps than the capacity")
         self.count += 1
         self.steps[self.count - 1].action, self.steps[self.count - 1].nbytes = action, nbytes
         return &self.steps[self.count - 1]
@@ -155,13 +155,13 @@ cdef class Steps:
         cdef Py_ssize_t index = 0
         cdef int64_t previous
         cdef int status = 0
-        cdef PyThreadState* thread = let_others_run()
+        cdef PyThreadState* thread = release_gil()
         previous = enter(calls)
         while status == 0 and index < self.count:
             status = run_step(calls, &self.steps[index], slots, stream)
             index += 1
         leave(calls, previous)
-        resume(thread)
+        acquire_gil(thread)
         if status:
             self.driver.fail(status)
         return 0
@@ -175,15 +175,15 @@ cdef class Steps:
 
 
 cdef class Bound(Callable):
-    """Steps with nothing left open, on the stream that is current for the type of `array`."""
+    """Steps whose arguments are all bound. They run on the current stream of `array`'s framework."""
 
     cdef Steps steps
-    cdef Reader leader
+    cdef Reader stream_reader
     cdef object stream, held
 
     def __init__(self, Steps steps not None, array, stream, held):
         self.steps, self.stream, self.held = steps, stream, held
-        self.leader = None if array is None else reader_of(array)
+        self.stream_reader = None if array is None else reader_of(array)
 
     def __cinit__(self):
         self.enter_at(call_bound)
@@ -193,4 +193,4 @@ cdef object call_bound(object called, PyObject** args, size_t flagged_count, PyO
     cdef Bound self = <Bound>called
     if PyVectorcall_NARGS(flagged_count) or (names != NULL and PyTuple_GET_SIZE(<object>names)):
         raise TypeError("a bound kernel takes no arguments")
-    self.steps.execute(NULL, self.steps.driver.stream_for(self.leader, self.stream))
+    self.steps.execute(NULL, self.steps.driver.stream_for(self.stream_reader, self.stream))

@@ -46,7 +46,7 @@ class Kernel(LoadedKernel):
 
     def _use(self, function: Function) -> None:
         self._function = function
-        self._aim(function.handle, function.max_threads)
+        self._set_function(function.handle, function.max_threads)
         if self._allowed_shared_nbytes:
             function.allow_shared(self._allowed_shared_nbytes)
 
