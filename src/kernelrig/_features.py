@@ -17,6 +17,7 @@ from kernelrig.errors import FormatError
 
 KNOWN = frozenset(
     {
+        "launch attributes",
         "outdated rows",
     }
 )

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from kernelrig.backends.protocol import (
     Allocation,
     DeviceInfo,
     EntryPoints,
+    Geometry,
+    LaunchAttribute,
     TensorMapLayout,
 )
 from kernelrig.errors import ArgumentError, DeviceError
@@ -59,13 +62,13 @@ def describe() -> list[DeviceInfo]:
     return [_describe(index) for index in range(_query("DeviceGetCount"))]
 
 
+def _attribute(index: int, name: str) -> int:
+    key = getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(_query("DeviceGetAttribute", key, _query("DeviceGet", index)))
+
+
 def _describe(index: int) -> DeviceInfo:
-    device = _query("DeviceGet", index)
-
-    def attribute(name: str) -> int:
-        key = getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(_query("DeviceGetAttribute", key, device))
-
+    device, attribute = _query("DeviceGet", index), functools.partial(_attribute, index)
     block_x, block_y, block_z = (attribute(f"MAX_BLOCK_DIM_{axis}") for axis in "XYZ")
     grid_x, grid_y, grid_z = (attribute(f"MAX_GRID_DIM_{axis}") for axis in "XYZ")
     version = _query("DriverGetVersion")
@@ -97,10 +100,16 @@ class CudaBackend(GpuBackend):
         self._driver = _driver()
         self._relaxed_capture = self._driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self._context = int(_query("DevicePrimaryCtxRetain", _query("DeviceGet", info.index)))
+        supported: dict[LaunchAttribute, bool] = {
+            "cooperative": bool(_attribute(info.index, "COOPERATIVE_LAUNCH")),
+            "pdl": _attribute(info.index, "COMPUTE_CAPABILITY_MAJOR") >= 9,
+        }
+        self.launch_attributes = frozenset(name for name in supported if supported[name])
         entry = functools.partial(address_of, _library())
         self.entry_points = EntryPoints(
             launch=entry("cuLaunchKernel"),
             launch_ex=entry("cuLaunchKernelEx"),
+            launch_cooperative=0,
             extra_end=0,
             fill=(entry("cuMemsetD8Async"), entry("cuMemsetD16Async"), entry("cuMemsetD32Async")),
             copy=entry("cuMemcpyDtoDAsync_v2"),
@@ -139,6 +148,21 @@ class CudaBackend(GpuBackend):
     def allow_shared(self, handle: int, nbytes: int) -> None:
         attribute = self._function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
         self.call("FuncSetAttribute", handle, attribute, nbytes)
+
+    def max_cooperative_blocks(self, handle: int, geometry: Geometry) -> int:
+        """A cluster must fit in one group of multiprocessors, which can leave some unused."""
+        if geometry.cluster is None:
+            return super().max_cooperative_blocks(handle, geometry)
+        attribute, config = self._driver.CUlaunchAttribute(), self._driver.CUlaunchConfig()
+        attribute.id = self._driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        cluster = attribute.value.clusterDim
+        cluster.x, cluster.y, cluster.z = geometry.cluster
+        config.gridDimX, config.gridDimY, config.gridDimZ = geometry.cluster
+        config.blockDimX, config.blockDimY, config.blockDimZ = geometry.block
+        config.sharedMemBytes = geometry.shared_nbytes
+        config.attrs, config.numAttrs = [attribute], 1
+        clusters = int(self.call("OccupancyMaxActiveClusters", handle, config))
+        return clusters * math.prod(geometry.cluster)
 
     def allocate_fenced(self, nbytes: int) -> Allocation:
         driver = self._driver

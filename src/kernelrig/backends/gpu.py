@@ -7,6 +7,7 @@ handles, and mostly has the same name after its prefix.
 import contextlib
 import ctypes
 import gc
+import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -20,6 +21,8 @@ from kernelrig.backends.protocol import (
     DeviceInfo,
     Dim3,
     EntryPoints,
+    Geometry,
+    LaunchAttribute,
     Span,
     Stream,
     UnjoinedStream,
@@ -29,6 +32,7 @@ from kernelrig.errors import DeviceError, DeviceMemoryError
 # These numbers are the same in both drivers.
 _OUT_OF_MEMORY = 2
 _NOT_READY = 600
+_LAUNCH_FAILED = 719
 _CAPTURE_UNJOINED = 904
 _NON_BLOCKING = 1
 
@@ -41,6 +45,8 @@ class GpuBackend(ABC):
     info: DeviceInfo
     dlpack_device: tuple[int, int] | None
     entry_points: EntryPoints
+    launch_attributes: frozenset[LaunchAttribute]
+    abort_hint = ""
     _relaxed_capture: object
 
     @abstractmethod
@@ -57,6 +63,11 @@ class GpuBackend(ABC):
     @abstractmethod
     def allow_shared(self, handle: int, nbytes: int) -> None: ...
 
+    def max_cooperative_blocks(self, handle: int, geometry: Geometry) -> int:
+        shape = math.prod(geometry.block), geometry.shared_nbytes
+        each = int(self.call("OccupancyMaxActiveBlocksPerMultiprocessor", handle, *shape))
+        return each * self.info.compute_units
+
     def call(self, name: str, *args: object) -> Any:
         """`invoke`, with a failure raised, and a lone result unwrapped."""
         status, *results = self.invoke(name, *args)
@@ -66,7 +77,8 @@ class GpuBackend(ABC):
 
     def fail(self, status: int, during: str = "launch") -> None:
         kind = DeviceMemoryError if status == _OUT_OF_MEMORY else DeviceError
-        raise kind(f"{self.info.id}: {during} failed: {self.explain(status)}")
+        hint = f"; {self.abort_hint}" if self.abort_hint and status == _LAUNCH_FAILED else ""
+        raise kind(f"{self.info.id}: {during} failed: {self.explain(status)}{hint}")
 
     def release_with(self, owner: object, name: str, *args: object) -> None:
         """Call the driver when `owner` is collected. Errors, as after a fault, are ignored."""
@@ -165,6 +177,9 @@ class GpuFunction:
 
     def allow_shared(self, nbytes: int) -> None:
         self._code.backend.allow_shared(self.handle, nbytes)
+
+    def max_cooperative_blocks(self, geometry: Geometry) -> int:
+        return self._code.backend.max_cooperative_blocks(self.handle, geometry)
 
 
 class GpuEvent:

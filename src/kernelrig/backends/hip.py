@@ -22,6 +22,7 @@ _RENAMED = {
     "MemFree": "Free",
     "MemFreeHost": "HostFree",
     "MemHostAlloc": "HostMalloc",
+    "OccupancyMaxActiveBlocksPerMultiprocessor": "ModuleOccupancyMaxActiveBlocksPerMultiprocessor",
     "StreamCreate": "StreamCreateWithFlags",
 }
 
@@ -110,10 +111,13 @@ class HipBackend(GpuBackend):
         self.dlpack_device = (_DLPACK_ROCM, info.index)
         self._hip = _runtime()
         self._relaxed_capture = self._hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed
+        is_cooperative = _query("GetDeviceProperties", info.index).cooperativeLaunch
+        self.launch_attributes = frozenset(["cooperative"] if is_cooperative else [])
         entry = functools.partial(address_of, _library())
         self.entry_points = EntryPoints(
             launch=entry("hipModuleLaunchKernel"),
             launch_ex=0,
+            launch_cooperative=entry("hipModuleLaunchCooperativeKernel"),
             extra_end=_LAUNCH_PARAM_END,
             fill=(
                 entry("hipMemsetD8Async"),

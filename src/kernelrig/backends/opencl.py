@@ -14,7 +14,15 @@ import numpy as np
 from kernelrig import _extras
 from kernelrig.abi.dtypes import HostArray
 from kernelrig.backends import host
-from kernelrig.backends.protocol import Allocation, DeviceInfo, Dim3, Geometry, Span, Stream
+from kernelrig.backends.protocol import (
+    Allocation,
+    DeviceInfo,
+    Dim3,
+    Geometry,
+    LaunchAttribute,
+    Span,
+    Stream,
+)
 from kernelrig.errors import ArgumentError, DeviceError, DeviceMemoryError
 
 
@@ -109,6 +117,9 @@ class OpenCLFunction:
     def allow_shared(self, nbytes: int) -> None:
         """OpenCL has no opt-in."""
 
+    def max_cooperative_blocks(self, geometry: Geometry) -> int:
+        return 0
+
 
 class OpenCLCode:
     def __init__(self, context: Any, code: bytes) -> None:
@@ -127,6 +138,7 @@ class OpenCLCode:
 
 class OpenCLBackend:
     dlpack_device: tuple[int, int] | None = None
+    launch_attributes: frozenset[LaunchAttribute] = frozenset()
 
     def __init__(self, info: DeviceInfo) -> None:
         self.info = info

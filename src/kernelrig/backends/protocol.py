@@ -10,6 +10,7 @@ from kernelrig.abi.dtypes import DType, HostArray
 
 Dim3: TypeAlias = tuple[int, int, int]
 Stream: TypeAlias = int  # the driver's handle; 0 is the default stream
+LaunchAttribute: TypeAlias = Literal["cooperative", "pdl"]
 MAX_ALIGNMENT = 4096
 
 
@@ -76,17 +77,22 @@ class Span(msgspec.Struct, frozen=True):
 
 
 class Geometry(msgspec.Struct, frozen=True):
+    """The shape of a launch, and its attributes."""
+
     grid: Dim3
     block: Dim3
     shared_nbytes: int = 0
     cluster: Dim3 | None = None
+    cooperative: bool = False  # all blocks are resident at once, so that the grid can sync
+    pdl: bool = False  # programmatic dependent launch: it may start before the previous kernel ends
 
 
 class EntryPoints(msgspec.Struct, frozen=True):
     """Addresses of the C functions that the compiled launch path calls. 0 means there is none."""
 
     launch: int
-    launch_ex: int
+    launch_ex: int  # takes a list of attributes
+    launch_cooperative: int  # used where there is no `launch_ex`
     extra_end: int  # the value that ends the `extra` list of `launch`
     fill: tuple[int, int, int]  # with 1-, 2- and 4-byte patterns
     copy: int
@@ -109,6 +115,9 @@ class Function(Protocol):
     def allow_shared(self, nbytes: int) -> None:
         """Let launches ask for `nbytes` of dynamic shared memory."""
 
+    def max_cooperative_blocks(self, geometry: Geometry) -> int:
+        """How many blocks of this shape the device holds at once. 0 without cooperative launch."""
+
 
 class Code(Protocol):
     """A loaded binary. It stays loaded while it or any of its functions is referenced."""
@@ -122,6 +131,7 @@ class Backend(Protocol):
 
     info: DeviceInfo
     dlpack_device: tuple[int, int] | None  # None if frameworks cannot share its memory
+    launch_attributes: frozenset[LaunchAttribute]
 
     def allocate(self, nbytes: int) -> Allocation: ...
     def allocate_host(self, nbytes: int) -> HostArray:
@@ -178,6 +188,7 @@ class Streams(Protocol):
     """Streams, events and graphs, with launches made from C."""
 
     entry_points: EntryPoints
+    abort_hint: str  # a possible cause, which is added to the error if a kernel aborts
 
     def create_stream(self) -> Stream: ...
     def wait(self, stream: Stream) -> None: ...

@@ -14,6 +14,13 @@ cdef struct Dims:
     uint32_t block[3]
     uint32_t shared
     uint32_t cluster[3]  # zeros: none
+    bint cooperative
+    bint pdl
+
+cdef struct Function:
+    void* handle
+    int* offsets  # of its parameters, in the packed arguments
+    Py_ssize_t parameter_count
 
 cdef struct LaunchAttribute:  # CUlaunchAttribute
     int32_t id
@@ -29,7 +36,10 @@ cdef struct LaunchConfig:  # CUlaunchConfig
     uint32_t count
 
 cdef enum:
+    COOPERATIVE = 2
     CLUSTER_DIMENSION = 4
+    PROGRAMMATIC_STREAM_SERIALIZATION = 6
+    OUT_OF_MEMORY = 2  # a driver's status
     EXTRA_BUFFER = 1
     EXTRA_SIZE = 2
     UNCHANGED = -1
@@ -39,6 +49,9 @@ ctypedef int (*Launch)(
     void**
 ) noexcept nogil
 ctypedef int (*LaunchEx)(LaunchConfig*, void*, void**, void**) noexcept nogil
+ctypedef int (*LaunchCooperative)(
+    void*, uint32_t, uint32_t, uint32_t, uint32_t, uint32_t, uint32_t, uint32_t, void*, void**
+) noexcept nogil
 ctypedef int (*Fill8)(uint64_t, uint8_t, size_t, void*) noexcept nogil
 ctypedef int (*Fill16)(uint64_t, uint16_t, size_t, void*) noexcept nogil
 ctypedef int (*Fill32)(uint64_t, uint32_t, size_t, void*) noexcept nogil
@@ -51,6 +64,7 @@ ctypedef int (*SetOrdinal)(int) noexcept nogil
 cdef struct Calls:
     Launch launch
     LaunchEx launch_ex
+    LaunchCooperative launch_cooperative
     void* extra_end
     Fill8 fill8
     Fill16 fill16
@@ -104,29 +118,69 @@ cdef inline void acquire_gil(PyThreadState* thread) noexcept:
         PyEval_RestoreThread(thread)
 
 
+cdef inline LaunchAttribute* add_attribute(LaunchConfig* config, int32_t id) noexcept nogil:
+    cdef LaunchAttribute* attribute = &config.attributes[config.count]
+    config.count += 1
+    memset(attribute, 0, sizeof(LaunchAttribute))
+    attribute.id = id
+    return attribute
+
+
+cdef int launch_with_attributes(
+    const Calls* calls, void* function, const Dims* dims, void** extra, void* stream
+) noexcept nogil:
+    cdef LaunchAttribute attributes[3]
+    cdef LaunchConfig config
+    memcpy(config.grid, dims.grid, sizeof(dims.grid))
+    memcpy(config.block, dims.block, sizeof(dims.block))
+    config.shared, config.stream = dims.shared, stream
+    config.attributes, config.count = attributes, 0
+    if dims.cluster[0]:
+        memcpy(add_attribute(&config, CLUSTER_DIMENSION).value, dims.cluster, sizeof(dims.cluster))
+    if dims.cooperative:
+        add_attribute(&config, COOPERATIVE).value[0] = 1
+    if dims.pdl:
+        add_attribute(&config, PROGRAMMATIC_STREAM_SERIALIZATION).value[0] = 1
+    return calls.launch_ex(&config, function, NULL, extra)
+
+
+cdef int launch_cooperative(
+    const Calls* calls, const Function* function, const Dims* dims, char* packed, void* stream
+) noexcept nogil:
+    """HIP's cooperative launch takes no packed buffer, only a pointer to each argument."""
+    cdef void** arguments = <void**>malloc((function.parameter_count + 1) * sizeof(void*))
+    cdef Py_ssize_t index
+    cdef int status
+    if arguments == NULL:
+        return OUT_OF_MEMORY
+    for index in range(function.parameter_count):
+        arguments[index] = packed + function.offsets[index]
+    status = calls.launch_cooperative(
+        function.handle, dims.grid[0], dims.grid[1], dims.grid[2],
+        dims.block[0], dims.block[1], dims.block[2], dims.shared, stream, arguments,
+    )
+    free(arguments)
+    return status
+
+
 cdef inline int launch(
-    const Calls* calls, void* function, const Dims* dims, char* packed, size_t nbytes, void* stream
+    const Calls* calls, const Function* function, const Dims* dims, char* packed, size_t nbytes,
+    void* stream
 ) noexcept nogil:
     cdef void* extra[5]
     cdef void** arguments = &extra[0] if nbytes else <void**>NULL
-    cdef LaunchAttribute cluster
-    cdef LaunchConfig config
     if dims.grid[0] == 0 or dims.grid[1] == 0 or dims.grid[2] == 0:
         return 0
     extra[0], extra[1] = <void*>EXTRA_BUFFER, packed
     extra[2], extra[3], extra[4] = <void*>EXTRA_SIZE, &nbytes, calls.extra_end
-    if dims.cluster[0] == 0:
+    if not (dims.cluster[0] or dims.cooperative or dims.pdl):
         return calls.launch(
-            function, dims.grid[0], dims.grid[1], dims.grid[2],
+            function.handle, dims.grid[0], dims.grid[1], dims.grid[2],
             dims.block[0], dims.block[1], dims.block[2], dims.shared, stream, NULL, arguments,
         )
-    memset(&cluster, 0, sizeof(cluster))
-    cluster.id = CLUSTER_DIMENSION
-    memcpy(cluster.value, dims.cluster, sizeof(dims.cluster))
-    memcpy(config.grid, dims.grid, sizeof(dims.grid))
-    memcpy(config.block, dims.block, sizeof(dims.block))
-    config.shared, config.stream, config.attributes, config.count = dims.shared, stream, &cluster, 1
-    return calls.launch_ex(&config, function, NULL, arguments)
+    if calls.launch_ex == NULL:
+        return launch_cooperative(calls, function, dims, packed, stream)
+    return launch_with_attributes(calls, function.handle, dims, arguments, stream)
 
 
 @cython.final
@@ -135,11 +189,13 @@ cdef class Driver:
 
     cdef Calls calls
     cdef int32_t device_type, device_id
+    cdef bint has_pdl
     cdef object fail, local, stream_handle
 
-    def __init__(self, points, dlpack_device, local, stream_handle):
+    def __init__(self, points, dlpack_device, has_pdl, local, stream_handle):
         self.calls.launch = <Launch>pointer(points.launch)
         self.calls.launch_ex = <LaunchEx>pointer(points.launch_ex)
+        self.calls.launch_cooperative = <LaunchCooperative>pointer(points.launch_cooperative)
         self.calls.extra_end = pointer(points.extra_end)
         self.calls.fill8 = <Fill8>pointer(points.fill[0])
         self.calls.fill16 = <Fill16>pointer(points.fill[1])
@@ -151,6 +207,7 @@ cdef class Driver:
         self.calls.context = points.context
         self.calls.context_is_ordinal = points.context_is_ordinal
         self.device_type, self.device_id = dlpack_device
+        self.has_pdl = has_pdl
         self.fail, self.local, self.stream_handle = points.fail, local, stream_handle
 
     cdef inline void* stream_for(self, Reader stream_reader, object given) except? NULL:

@@ -40,12 +40,15 @@ class Driver:
         self,
         points: EntryPoints,
         dlpack_device: tuple[int, int] | None,
+        has_pdl: bool,
         local: object,
         stream_handle: Callable[[Any], Stream],
     ) -> None: ...
 
 class Launcher:
     _allowed_shared_nbytes: int
+    _warns_of_grid_sync: bool
+    _max_cooperative_blocks: dict[tuple[int, int, int], int]
     def _prepare(
         self,
         driver: Driver,
@@ -53,6 +56,7 @@ class Launcher:
         nbytes: int,
         info: DeviceInfo,
     ) -> None: ...
+    def _set_offsets(self, offsets: Sequence[int]) -> None: ...
     def _set_function(self, function: int, max_threads: int) -> None: ...
     def __call__(
         self,
@@ -61,6 +65,8 @@ class Launcher:
         block: int | Sequence[int],
         shared: int = 0,
         cluster: int | Sequence[int] | None = None,
+        cooperative: bool = False,
+        pdl: bool = False,
         stream: Any = None,
     ) -> None: ...
 

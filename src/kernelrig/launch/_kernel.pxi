@@ -39,11 +39,17 @@ cdef inline bint read_dims(object value, const int64_t* most, uint32_t* dims) ex
     return True
 
 
+cdef inline bint read_flag(PyObject* value, bint* flag) noexcept:
+    """Read `True`, or `False`, which is also the default."""
+    flag[0] = value != NULL and <object>value is True
+    return value == NULL or flag[0] or <object>value is False
+
+
 cdef class Launcher(Callable):
     """The compiled half of `Kernel`, which supplies `_launch_checked` and `_value_bytes`."""
 
     cdef Driver driver
-    cdef void* function
+    cdef Function function
     cdef Slot* slots
     cdef Py_ssize_t count
     cdef size_t nbytes
@@ -52,12 +58,15 @@ cdef class Launcher(Callable):
     cdef int64_t max_cluster[3]
     cdef uint64_t max_threads, max_axis_threads
     cdef public int64_t _allowed_shared_nbytes
+    cdef public bint _warns_of_grid_sync  # at its next launch that is not cooperative
+    cdef readonly dict _max_cooperative_blocks  # by (threads, shared bytes, blocks of a cluster)
 
     def __cinit__(self):
         self.enter_at(call_kernel)
 
     def __dealloc__(self):
         PyMem_Free(self.slots)
+        PyMem_Free(self.function.offsets)
 
     def _prepare(self, Driver driver, slots, size_t nbytes, info):
         cdef Py_ssize_t index
@@ -75,8 +84,15 @@ cdef class Launcher(Callable):
             self.max_cluster[index] = info.max_cluster if info.max_cluster > 1 else 0
         self.max_axis_threads = info.max_axis_threads
 
+    def _set_offsets(self, offsets):
+        self.function.offsets = <int*>allocate(len(offsets), sizeof(int))
+        self.function.parameter_count = len(offsets)
+        for index, offset in enumerate(offsets):
+            self.function.offsets[index] = offset
+
     def _set_function(self, function, max_threads):
-        self.function, self.max_threads = pointer(function), max_threads
+        self.function.handle, self.max_threads = pointer(function), max_threads
+        self._max_cooperative_blocks = {}
 
     cdef inline bint read_geometry(
         self, grid, block, PyObject* shared, cluster, Dims* dims
@@ -107,14 +123,32 @@ cdef class Launcher(Callable):
                 return False
         return True
 
+    cdef inline bint read_attributes(
+        self, PyObject* cooperative, PyObject* pdl, Dims* dims
+    ) except -1:
+        if not (read_flag(cooperative, &dims.cooperative) and read_flag(pdl, &dims.pdl)):
+            return False
+        if dims.pdl and not self.driver.has_pdl:
+            return False
+        return self.is_known_to_fit(dims) if dims.cooperative else not self._warns_of_grid_sync
 
-cdef tuple LAUNCH_OPTIONS = tuple(map(sys.intern, ("grid", "block", "shared", "cluster", "stream")))
+    cdef bint is_known_to_fit(self, const Dims* dims) except -1:
+        """Whether a cooperative grid is within an occupancy limit that Python has looked up."""
+        threads = dims.block[0] * dims.block[1] * dims.block[2]
+        cluster = dims.cluster[0] and dims.cluster[0] * dims.cluster[1] * dims.cluster[2]
+        cdef double most = self._max_cooperative_blocks.get((threads, dims.shared, cluster), 0)
+        return <double>dims.grid[0] * dims.grid[1] * dims.grid[2] <= most
+
+
+cdef tuple LAUNCH_OPTIONS = tuple(
+    map(sys.intern, ("grid", "block", "shared", "cluster", "stream", "cooperative", "pdl"))
+)
 
 
 cdef object call_kernel(object called, PyObject** args, size_t flagged_count, PyObject* names):
     cdef Launcher self = <Launcher>called
     cdef Py_ssize_t index, count = PyVectorcall_NARGS(flagged_count)
-    cdef PyObject* options[5]
+    cdef PyObject* options[7]
     cdef char packed[USUAL_PACKED]
     cdef Dims dims
     cdef DLTensor tensor
@@ -135,6 +169,7 @@ cdef object call_kernel(object called, PyObject** args, size_t flagged_count, Py
         or not self.read_geometry(
             given(options[0]), given(options[1]), options[2], given(options[3]), &dims
         )
+        or not self.read_attributes(options[5], options[6], &dims)
     ):
         return PyObject_Vectorcall(self._launch_checked, args, count, names)
     memset(packed, 0, self.nbytes)
@@ -160,7 +195,7 @@ cdef object call_kernel(object called, PyObject** args, size_t flagged_count, Py
     stream = driver.stream_for(stream_reader, given(options[4]))
     thread = release_gil()
     previous = enter(&driver.calls)
-    status = launch(&driver.calls, self.function, &dims, packed, self.nbytes, stream)
+    status = launch(&driver.calls, &self.function, &dims, packed, self.nbytes, stream)
     leave(&driver.calls, previous)
     acquire_gil(thread)
     if status:

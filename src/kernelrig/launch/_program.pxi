@@ -11,7 +11,6 @@ cpdef enum PatchKind:
 
 cdef enum:
     MAX_SLOTS = 64
-    OUT_OF_MEMORY = 2  # a driver's status
     TENSOR_MAP_NBYTES = 128
     TENSOR_MAP_ALIGNMENT = 64
 
@@ -30,7 +29,7 @@ cdef struct Patch:
 cdef struct Step:
     Action action
     size_t nbytes  # packed, filled or copied
-    void** function  # points into its Launcher, whose function changes if the module is rebuilt
+    Function* function  # points into its Launcher, where the handle changes if the module is rebuilt
     Dims dims
     char* packed
     Patch* patches
@@ -66,7 +65,7 @@ cdef inline int launch_patched(
         if status:
             return status
         memcpy(packed + patch.offset, tensor_map, TENSOR_MAP_NBYTES)
-    return launch(calls, step.function[0], &step.dims, packed, step.nbytes, stream)
+    return launch(calls, step.function, &step.dims, packed, step.nbytes, stream)
 
 
 cdef inline int run_step(
@@ -78,7 +77,7 @@ cdef inline int run_step(
     cdef int status
     if step.action == LAUNCH:
         if step.patch_count == 0:
-            return launch(calls, step.function[0], &step.dims, step.packed, step.nbytes, stream)
+            return launch(calls, step.function, &step.dims, step.packed, step.nbytes, stream)
         if step.nbytes <= USUAL_PACKED:
             return launch_patched(calls, step, slots, usual, stream)
         packed = <char*>malloc(step.nbytes)
@@ -128,6 +127,7 @@ cdef class Steps:
         step.function, step.packed = &kernel.function, known
         step.dims.grid, step.dims.block = geometry.grid, geometry.block
         step.dims.shared = geometry.shared_nbytes
+        step.dims.cooperative, step.dims.pdl = geometry.cooperative, geometry.pdl
         if geometry.cluster is not None:
             step.dims.cluster = geometry.cluster
         step.patches = <Patch*>allocate(len(patches), sizeof(Patch))

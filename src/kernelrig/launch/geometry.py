@@ -1,15 +1,19 @@
-"""The shape of a launch, and the limits that it must keep."""
+"""The shape and attributes of a launch, and their limits."""
 
 import math
 import operator
 from collections.abc import Sequence
 from typing import Any
 
-from kernelrig.backends.protocol import DeviceInfo, Dim3, Function, Geometry
+import numpy as np
+
+from kernelrig.backends.protocol import Backend, DeviceInfo, Dim3, Function, Geometry
 from kernelrig.errors import ArgumentError, LimitError
 
 
-def geometry_of(grid: object, block: object, shared: Any, cluster: object) -> Geometry:
+def geometry_of(
+    grid: object, block: object, shared: Any, cluster: object, cooperative: object, pdl: object
+) -> Geometry:
     try:
         shared_nbytes = operator.index(shared)
     except TypeError:
@@ -17,7 +21,21 @@ def geometry_of(grid: object, block: object, shared: Any, cluster: object) -> Ge
     if shared_nbytes < 0:
         raise ArgumentError(f"shared= is a number of bytes, got {shared!r}")
     clustered = None if cluster is None else _dim3("cluster", cluster, least=1)
-    return Geometry(_dim3("grid", grid, 0), _dim3("block", block, 1), shared_nbytes, clustered)
+    return Geometry(
+        _dim3("grid", grid, 0),
+        _dim3("block", block, 1),
+        shared_nbytes,
+        clustered,
+        flag("cooperative", cooperative),
+        flag("pdl", pdl),
+    )
+
+
+def flag(name: str, value: object) -> bool:
+    """0 and 1 count too, as tunables are often written so."""
+    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
+        raise ArgumentError(f"{name}= is True or False, got {value!r:.40}")
+    return bool(value)
 
 
 def _dim3(name: str, value: Any, least: int) -> Dim3:
@@ -58,3 +76,15 @@ def check_limits(geometry: Geometry, info: DeviceInfo, function: Function, buffe
         raise LimitError(f"cluster {cluster} exceeds the {info.max_cluster} blocks of {info.id}")
     if any(g % c for g, c in zip(grid, cluster, strict=True)):
         raise ArgumentError(f"grid {grid} is no multiple of cluster {cluster}")
+
+
+def check_attributes(geometry: Geometry, backend: Backend) -> None:
+    if geometry.cooperative and "cooperative" not in backend.launch_attributes:
+        raise LimitError(
+            f"{backend.info.id} has no cooperative launch: split the kernel where it syncs its grid"
+        )
+    if geometry.pdl and "pdl" not in backend.launch_attributes:
+        raise LimitError(
+            f"{backend.info.id} has no programmatic dependent launch: pdl=True needs CUDA on sm_90 "
+            "or later"
+        )

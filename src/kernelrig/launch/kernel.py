@@ -1,34 +1,46 @@
 """A kernel that checks its arguments against what was compiled."""
 
+import math
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from kernelrig.abi.arguments import KernelArguments
 from kernelrig.abi.dtypes import dtype_of
 from kernelrig.abi.signature import Parameter, Signature
-from kernelrig.backends.protocol import Function, Geometry
+from kernelrig.backends.protocol import Function, Geometry, Streams
 from kernelrig.errors import ArgumentError, LimitError, unknown
 from kernelrig.launch import _fast, checks, native
-from kernelrig.launch.geometry import check_limits, geometry_of
+from kernelrig.launch.geometry import check_attributes, check_limits, geometry_of
 from kernelrig.launch.program import Launch, LoadedKernel, Patch, Program, Ref
 from kernelrig.memory import dlpack, frameworks, ordering
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.device import Device
 
+_OPTIONS = ("grid", "block", "shared", "cluster", "cooperative", "pdl", "stream")
+_CACHED_OCCUPANCIES = 256
+
 _shared_limit_lock = threading.Lock()
 
 
 class Kernel(LoadedKernel):
-    """Call it as `kernel(*args, grid=, block=, shared=0, cluster=None, stream=None)`.
+    """Call it as `kernel(*args, grid=, block=)`, with any of the other options of `bind`.
 
     `grid` counts blocks on every back end, and an empty one launches nothing. The launch goes on
     the current stream of the first framework array, unless `stream` is given.
+
+    `cooperative=True` lets the grid sync, and limits it to the blocks that the device holds at
+    once. `pdl=True` lets the kernel start before the previous one on the stream has ended, so it
+    must run `griddepcontrol.wait` before it touches memory that the previous one uses.
     """
 
-    def __init__(self, device: Device, signature: Signature, function: Function) -> None:
+    def __init__(
+        self, device: Device, signature: Signature, function: Function, *, may_sync_grid: bool
+    ) -> None:
+        self._warns_of_grid_sync = may_sync_grid
         self.device = device
         self.signature = signature
         self._passed = checks.passed(signature)
@@ -39,6 +51,7 @@ class Kernel(LoadedKernel):
         driver = native.driver_of(device)
         if driver is not None and all(p.kind != "untyped" for p in self._passed):
             self._prepare(driver, [*map(_slot, self._passed)], layout.nbytes, device.info)
+        self._set_offsets([parameter.offset for parameter in signature.parameters])
         self._use(function)
 
     def __repr__(self) -> str:
@@ -57,6 +70,8 @@ class Kernel(LoadedKernel):
         block: int | Sequence[int],
         shared: int = 0,
         cluster: int | Sequence[int] | None = None,
+        cooperative: bool = False,
+        pdl: bool = False,
         stream: Any = None,
     ) -> Callable[[], None]:
         """Check a call once, and return a function that makes it.
@@ -64,7 +79,8 @@ class Kernel(LoadedKernel):
         It keeps the arrays alive, and their addresses: do not resize them in place. Without
         `stream`, each call goes on the stream that is current then.
         """
-        launch, arrays = self._checked(args, geometry_of(grid, block, shared, cluster))
+        geometry = geometry_of(grid, block, shared, cluster, cooperative, pdl)
+        launch, arrays = self._checked(args, geometry)
         program = Program(self.device, [launch])
         handle = None if stream is None else frameworks.stream_handle(stream, self.device)
         if any(array._span.root.movable for array in arrays):  # a rebuild moves the symbols
@@ -83,14 +99,16 @@ class Kernel(LoadedKernel):
         block: Any = None,
         shared: Any = 0,
         cluster: Any = None,
+        cooperative: Any = False,
+        pdl: Any = False,
         stream: Any = None,
         **others: Any,
     ) -> None:
         """The full checks, for each call that the compiled path cannot prove valid."""
         try:
             for name in others:
-                raise unknown("option", name, ("grid", "block", "shared", "cluster", "stream"))
-            geometry = geometry_of(grid, block, shared, cluster)
+                raise unknown("option", name, _OPTIONS)
+            geometry = geometry_of(grid, block, shared, cluster, cooperative, pdl)
         except ArgumentError as error:
             raise ArgumentError(f"{self.signature.name}: {error}") from None
         launch, arrays = self._checked(args, geometry)
@@ -149,17 +167,50 @@ class Kernel(LoadedKernel):
             if self._local_buffers and not geometry.shared_nbytes:
                 raise ArgumentError("it has a __local pointer: give its size in bytes as shared=")
             check_limits(geometry, self.device.info, self._function, self._local_buffers or 1)
+            check_attributes(geometry, self.device._backend)
+            self._allow_shared(geometry.shared_nbytes)  # first, as occupancy depends on it
+            if geometry.cooperative:
+                self._check_occupancy(geometry)
         except ArgumentError as error:
             raise type(error)(f"{self.signature.name}: {error}") from None
-        with _shared_limit_lock:
-            if geometry.shared_nbytes > self._allowed_shared_nbytes:
-                self._function.allow_shared(geometry.shared_nbytes)
-                self._allowed_shared_nbytes = geometry.shared_nbytes
+        if self._warns_of_grid_sync and not geometry.cooperative:
+            self._warn_of_grid_sync()
         arguments = layout_of(self.signature)
         for parameter in self.signature.parameters:
             data = values.get(parameter.offset, bytes(parameter.nbytes))
             arguments.bind(str(parameter.offset), np.void(data))
         return Launch(self, bytes(arguments), tuple(patches), geometry)
+
+    def _allow_shared(self, nbytes: int) -> None:
+        with _shared_limit_lock:
+            if nbytes > self._allowed_shared_nbytes:
+                self._function.allow_shared(nbytes)
+                self._allowed_shared_nbytes = nbytes
+
+    def _check_occupancy(self, geometry: Geometry) -> None:
+        threads, blocks = math.prod(geometry.block), math.prod(geometry.grid)
+        key = threads, geometry.shared_nbytes, math.prod(geometry.cluster or (0,))
+        if (most := self._max_cooperative_blocks.get(key)) is None:
+            if len(self._max_cooperative_blocks) >= _CACHED_OCCUPANCIES:
+                self._max_cooperative_blocks.clear()
+            most = self._function.max_cooperative_blocks(geometry)
+            self._max_cooperative_blocks[key] = most
+        if blocks > most:
+            raise LimitError(
+                f"a cooperative grid of {blocks} blocks: {self.device.id} holds {most} at once, "
+                f"with {threads} threads and {geometry.shared_nbytes} dynamic bytes of shared "
+                "memory each. Launch fewer, and have each loop over the work"
+            )
+
+    def _warn_of_grid_sync(self) -> None:
+        """Once for each kernel. It is no error, as the kernel may never reach the sync."""
+        text = (
+            f"{self.signature.name} may sync its grid, which crashes unless it is launched with "
+            "cooperative=True"
+        )
+        warnings.warn(text, RuntimeWarning, stacklevel=5)  # the caller of `bind`, or of the kernel
+        cast(Streams, self.device._backend).abort_hint = text
+        self._warns_of_grid_sync = False
 
 
 def layout_of(signature: Signature) -> KernelArguments:

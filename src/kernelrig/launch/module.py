@@ -1,5 +1,6 @@
 """A binary, loaded on a device."""
 
+import functools
 import threading
 from collections.abc import Callable
 
@@ -8,6 +9,7 @@ import numpy as np
 from kernelrig.abi.dtypes import dtype_of
 from kernelrig.abi.signature import Binary
 from kernelrig.backends.protocol import Allocation, Code, Span
+from kernelrig.backends.traits import TRAITS
 from kernelrig.errors import unknown
 from kernelrig.launch.kernel import Kernel
 from kernelrig.memory.array import DeviceArray
@@ -22,8 +24,15 @@ class Module:
     """
 
     def __init__(
-        self, device: Device, binary: Binary, extend: Callable[[str], Binary] | None = None
+        self,
+        device: Device,
+        binary: Binary,
+        extend: Callable[[str], Binary] | None = None,
+        *,
+        is_validated: bool = False,
     ) -> None:
+        """`is_validated` skips the search for grid syncs, which would slow a first call."""
+        self._is_validated = is_validated
         self.device = device
         self._binary = binary
         self._extend = extend  # gives a binary that has one more kernel
@@ -50,7 +59,9 @@ class Module:
                     raise unknown("kernel", name, self.kernels)
                 self._replace(self._extend(name))
             signature = self._binary.kernels[self.kernels.index(name)]
-            kernel = Kernel(self.device, signature, self._code.function(signature.symbol))
+            function = self._code.function(signature.symbol)
+            may_sync = not self._is_validated and signature.symbol in _grid_syncing(self._binary)
+            kernel = Kernel(self.device, signature, function, may_sync_grid=may_sync)
             return self._kernels.setdefault(name, kernel)
 
     def symbol(self, name: str) -> DeviceArray:
@@ -82,3 +93,13 @@ class Module:
             kernel._use(code.function(symbols[name]))
         self._retired.append(self._code)
         self._binary, self._code = binary, code
+
+
+@functools.lru_cache(maxsize=4)
+def _grid_syncing(binary: Binary) -> frozenset[str]:
+    """The symbols of the kernels that may sync their grid."""
+    if not TRAITS[binary.backend].has_readable_binaries:
+        return frozenset()
+    from kernelrig.abi.objects import read_objects  # slow to import
+
+    return frozenset(k.name for k in read_objects(binary.code)[0].kernels if k.may_sync_grid)

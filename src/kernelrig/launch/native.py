@@ -20,7 +20,8 @@ def driver_of(device: Device) -> _fast.Driver | None:
     if not isinstance(backend, Streams):
         return None
     handle = functools.partial(frameworks.stream_handle, device=device)
-    return _fast.Driver(backend.entry_points, backend.dlpack_device, device._local, handle)
+    has_pdl = "pdl" in backend.launch_attributes
+    return _fast.Driver(backend.entry_points, backend.dlpack_device, has_pdl, device._local, handle)
 
 
 def number(dtype: DType) -> tuple[Conversion, int, int, int]:

@@ -2,6 +2,7 @@
 
 import functools
 from pathlib import Path
+from typing import TypedDict
 
 from kernelrig.backends.protocol import Streams
 from kernelrig.compilers import cache, snapshot
@@ -30,7 +31,12 @@ def memory_kernels(device: Device) -> Module:
     return build(device, "memory.h", names + on_streams + on_cpu)
 
 
-def geometry(device: Device, count: int) -> dict[str, int]:
+class GridAndBlock(TypedDict):
+    grid: int
+    block: int
+
+
+def geometry(device: Device, count: int) -> GridAndBlock:
     """The grid and block for a kernel whose `FOR_EACH` loop has `count` elements."""
     info = device.info
     if info.kind == "cpu":

@@ -11,6 +11,7 @@ from kernelrig.abi.dtypes import DType, DTypeLike, dtype_of, kind_of, scalar_byt
 from kernelrig.backends.traits import TRAITS
 from kernelrig.compilers.source import PathLike, Source
 from kernelrig.errors import ArgumentError, unknown
+from kernelrig.launch.geometry import flag
 from kernelrig.ops.arguments import contiguous_terms, type_name
 from kernelrig.ops.views import PlanArray
 from kernelrig.plan import model
@@ -115,7 +116,10 @@ class Planner:
         block: Size | Sequence[Size],
         shared: Size = 0,
         cluster: Size | Sequence[Size] | None = None,
+        cooperative: bool = False,
+        pdl: bool = False,
     ) -> None:
+        """Launch a kernel. The options are those of a `kr.Kernel`, with symbolic sizes."""
         if isinstance(kernel, str):
             kernel = self.kernel(kernel)
         self._add(
@@ -127,6 +131,8 @@ class Planner:
                 _dimensions("block", block),
                 term_of(shared),
                 None if cluster is None else _dimensions("cluster", cluster),
+                flag("cooperative", cooperative),
+                flag("pdl", pdl),
             )
         )
 

@@ -148,7 +148,8 @@ class _Resolver:
     def _launch(self, step: model.LaunchStep) -> Iterator[Command]:
         cluster = step.cluster and self._numbers(step.cluster)
         shared = evaluate(step.shared, self._env)
-        geometry = geometry_of(self._numbers(step.grid), self._numbers(step.block), shared, cluster)
+        grid, block = self._numbers(step.grid), self._numbers(step.block)
+        geometry = geometry_of(grid, block, shared, cluster, step.cooperative, step.pdl)
         if not all(geometry.grid):
             return
         kernel = self._modules[step.binary][step.kernel]

@@ -72,7 +72,7 @@ Operand: TypeAlias = (
 )
 
 
-class LaunchStep(msgspec.Struct, frozen=True, tag="launch"):
+class LaunchStep(msgspec.Struct, frozen=True, tag="launch", omit_defaults=True):
     binary: int
     kernel: str
     args: tuple[Operand, ...]
@@ -80,6 +80,12 @@ class LaunchStep(msgspec.Struct, frozen=True, tag="launch"):
     block: Terms
     shared: Term
     cluster: Terms | None
+    cooperative: bool = False
+    pdl: bool = False
+
+    def _features(self) -> Iterator[str]:
+        if self.cooperative or self.pdl:
+            yield "launch attributes"
 
 
 class FillStep(msgspec.Struct, frozen=True, tag="fill"):

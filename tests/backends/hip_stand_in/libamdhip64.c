@@ -9,7 +9,7 @@
 #include <string.h>
 
 enum { OK, INVALID_VALUE, OUT_OF_MEMORY, INVALID_DEVICE = 101, INVALID_IMAGE = 200,
-       INVALID_HANDLE = 400, NOT_FOUND = 500 };
+       INVALID_HANDLE = 400, NOT_FOUND = 500, COOPERATIVE_LAUNCH_TOO_LARGE = 720 };
 
 typedef struct { int device; const char* image; void* variables[256]; } Module;
 typedef struct { int device, shared; char* name; } Function;
@@ -24,6 +24,7 @@ static int failure;
 static size_t records_size;
 static FILE* recorder;
 static float clock_ms;
+static int parameter_nbytes[16];  // ended by 0
 
 // The tests' side.
 
@@ -37,6 +38,12 @@ const char* stand_in_take_records(void) {
 void stand_in_fail_once(const char* call, int status) {
     snprintf(failing, sizeof failing, "%s", call);
     failure = status;
+}
+
+// A runtime reads the size of each parameter from the code object; the stand-in is told them.
+void stand_in_set_parameter_nbytes(const int* nbytes, int count) {
+    memset(parameter_nbytes, 0, sizeof parameter_nbytes);
+    memcpy(parameter_nbytes, nbytes, count * sizeof *nbytes);
 }
 
 static int refuse(int status) { return last_error = status; }
@@ -101,6 +108,7 @@ int hipGetDevicePropertiesR0600(char* properties, int device) {
     PUT(388, int, device ? 48 : 304);     // multiProcessorCount
     PUT(584, int, 0xc1 + device, 0, 0);   // pciBusID, pciDeviceID, pciDomainID
     PUT(616, int, 4 << 20);               // l2CacheSize
+    PUT(688, int, device == 0);           // cooperativeLaunch
     strcpy(properties + 1160, device ? "gfx1100" : "gfx942:sramecc+:xnack-");
     return OK;
 }
@@ -229,6 +237,33 @@ int hipModuleLaunchKernel(Function* function, unsigned gx, unsigned gy, unsigned
     RECORD("'kernel': '%s', 'grid': (%u, %u, %u), 'block': (%u, %u, %u), 'shared': %u, "
            "'stream': %zu, 'end': %zu, 'packed': '%s'",
            function->name, gx, gy, gz, bx, by, bz, shared, stream, extra ? extra[4] : NULL, hex);
+    captured(stream);
+    return OK;
+}
+
+// A compute unit holds 2,048 threads and 64 KiB of shared memory.
+int hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Function* function, int threads,
+                                                       size_t shared) {
+    shared += function->shared;
+    *blocks = 2048 / threads;
+    if (*blocks * shared > 65536) *blocks = 65536 / shared;
+    return OK;
+}
+
+int hipModuleLaunchCooperativeKernel(Function* function, unsigned gx, unsigned gy, unsigned gz,
+                                     unsigned bx, unsigned by, unsigned bz, unsigned shared,
+                                     void* stream, unsigned char** parameters) {
+    int blocks;
+    if (function->device != current) return refuse(INVALID_HANDLE);
+    if (current != 0 || !gx || !gy || !gz) return refuse(INVALID_VALUE);
+    hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function, bx * by * bz, shared);
+    if ((uint64_t)gx * gy * gz > 304 * blocks) return refuse(COOPERATIVE_LAUNCH_TOO_LARGE);
+    char hex[1024] = "", *end = hex;
+    for (int p = 0; parameter_nbytes[p]; ++p)
+        for (int i = 0; i < parameter_nbytes[p]; ++i) end += sprintf(end, "%02x", parameters[p][i]);
+    RECORD("'kernel': '%s', 'grid': (%u, %u, %u), 'block': (%u, %u, %u), 'shared': %u, "
+           "'stream': %zu, 'arguments': '%s'",
+           function->name, gx, gy, gz, bx, by, bz, shared, stream, hex);
     captured(stream);
     return OK;
 }
