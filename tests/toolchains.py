@@ -13,3 +13,10 @@ def require(*archs):
             registry.named(registry.default_name(targets.backend_of(arch))).version(arch)
         except kr.Error as error:
             pytest.skip(f"no compiler for {arch}: {error}")
+
+
+def require_compiler(name):
+    try:
+        registry.named(name).version("sm_90")
+    except kr.Error as error:
+        pytest.skip(str(error))

@@ -8,7 +8,7 @@ import msgspec
 
 from kernelrig import _files
 from kernelrig.abi.signature import Binary, digest_of
-from kernelrig.compilers import registry
+from kernelrig.compilers import progress, registry
 from kernelrig.compilers.unit import Unit
 
 FORMAT = 1  # raise it whenever the same unit would give another Binary
@@ -16,14 +16,16 @@ _CHECKSUM_NBYTES = 32
 
 
 def build(unit: Unit) -> Binary:
-    compiler = registry.named(compiler_name := registry.name_for(unit))
-    name = digest_of(FORMAT, unit.key(), compiler_name, compiler.version(unit.arch))
+    name = digest_of(FORMAT, unit.key(), registry.version_for(unit))
     with contextlib.suppress(OSError):  # not there yet
         stored = _entry(name).read_bytes()
         checksum, payload = stored[:_CHECKSUM_NBYTES], stored[_CHECKSUM_NBYTES:]
         if hashlib.sha256(payload).digest() == checksum:
             return msgspec.msgpack.decode(payload, type=Binary)
-    binary = compiler.build(unit)
+    with progress.shown(unit):
+        binary = registry.named(registry.name_for(unit)).build(unit)
+    if unit.snapshot.system:
+        unit.snapshot.system.check_unchanged()
     payload = msgspec.msgpack.encode(binary)
     with contextlib.suppress(OSError):  # a full or read-only cache only costs time
         _files.write_atomically(_entry(name), hashlib.sha256(payload).digest() + payload)

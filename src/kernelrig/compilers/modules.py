@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from kernelrig.abi.signature import Binary
-from kernelrig.compilers import cache, snapshot
+from kernelrig.compilers import cache
 from kernelrig.compilers.source import PathLike, Source, source_of
-from kernelrig.compilers.unit import Unit, macros
+from kernelrig.compilers.unit import SourceReader, Unit
 from kernelrig.errors import ArgumentError
 from kernelrig.launch.module import Module
 from kernelrig.memory import device as devices
@@ -29,10 +29,10 @@ def compile(
     if not isinstance(defines, Mapping | None):
         raise ArgumentError(f"defines= is a dict, as in {{'UNROLL': 4}}, got {defines!r:.60}")
     target = devices.device(device)
-    taken = snapshot.take(source_of(source))
+    snapshot, macros = SourceReader().read(source_of(source), None, defines or {})
     info = target.info
     names = (kernels,) if isinstance(kernels, str) else tuple(kernels)
-    unit = Unit(taken, macros(defines or {}, taken), names, info.backend, info.arch, True)
+    unit = Unit(snapshot, macros, names, info.backend, info.arch, True)
 
     def extend(name: str) -> Binary:
         nonlocal unit

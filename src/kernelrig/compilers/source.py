@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import TypeAlias
 
 from kernelrig.backends import NAMES
-from kernelrig.errors import ArgumentError
+from kernelrig.errors import ArgumentError, unknown
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 # The back ends that a file with this suffix serves, unless its plan names them.
 SUFFIXES = {".cl": ("opencl",), ".cu": ("cuda", "hip"), ".hip": ("hip",), ".cubin": ("cuda",)}
+# The back end of each compiler that a source may ask for.
+COMPILERS = {"nvrtc": "cuda", "nvcc": "cuda", "hiprtc": "hip", "opencl": "opencl"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,10 @@ class Source:
     `options` go to the compiler, and `include` lists folders of headers. `arch` overrides the
     device's. Prebuilt code carries no types, so `signatures` may declare them, as in
     `{"k": "const float* x, int n"}`.
+
+    `compiler="nvcc"` takes files with host code, whose functions a plan may `p.call`; those are
+    linked with `libraries`, given as names or paths. Headers under `system_include` see no
+    tunables and are read in place, which suits large libraries such as CUTLASS.
     """
 
     path: PathLike | None = None
@@ -31,16 +37,23 @@ class Source:
     include: Sequence[PathLike] = ()
     arch: str | None = None
     signatures: Mapping[str, str] | None = field(default=None, hash=False)
+    compiler: str | None = None
+    system_include: Sequence[PathLike] = ()
+    libraries: Sequence[PathLike] = ()
 
     def __post_init__(self) -> None:
         if self.path is None and self.text is None:
             raise ArgumentError("a Source needs a path, or text=")
         if self.text is None and "\n" in str(self.path):
             raise ArgumentError("a string is always a path: pass code as kr.Source(text=...)")
-        for name in ("options", "include"):
+        for name in ("options", "include", "system_include", "libraries"):
             value = getattr(self, name)
             listed = [value] if isinstance(value, str | os.PathLike) else value
             object.__setattr__(self, name, tuple(listed))
+        if self.compiler is not None and str(self.compiler) not in COMPILERS:
+            raise unknown("compiler", self.compiler, COMPILERS)
+        if self.libraries and self.compiler != "nvcc":
+            raise ArgumentError('libraries= are linked with host code, which needs compiler="nvcc"')
 
 
 def source_of(source: Source | PathLike) -> Source:
@@ -49,4 +62,6 @@ def source_of(source: Source | PathLike) -> Source:
 
 def backends_of(source: Source | PathLike | None) -> tuple[str, ...]:
     """The back ends that a lone source is taken to be written for."""
+    if isinstance(source, Source) and source.compiler:
+        return (COMPILERS[source.compiler],)
     return SUFFIXES.get(Path((source and source_of(source).path) or "").suffix, NAMES)

@@ -1,16 +1,19 @@
 """One job for a compiler."""
 
+import functools
 import math
 import numbers
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from kernelrig.abi.signature import digest_of
 from kernelrig.backends import NAMES
-from kernelrig.compilers.snapshot import Snapshot
+from kernelrig.compilers.snapshot import Snapshot, take
+from kernelrig.compilers.source import Source
 from kernelrig.errors import ArgumentError
 
 _C_TYPES = {  # for CUDA, HIP and OpenCL
@@ -48,8 +51,33 @@ class Unit(msgspec.Struct, frozen=True):
         return digest_of(self.snapshot.digest, msgspec.structs.astuple(self)[1:])
 
 
+class SourceReader:
+    """Reads a source once; and once more for each set of macros that name headers in it."""
+
+    def __init__(self) -> None:
+        self._take = functools.cache(take)
+
+    def read(
+        self, source: Source, base: Path | None, defines: Mapping[str, object]
+    ) -> tuple[Snapshot, dict[str, str]]:
+        """A unit's snapshot and defines."""
+        written, naming = _written(defines), dict[str, str]()
+        while True:
+            snapshot = self._take(source, base, tuple(naming.items()))
+            more = {n: written[n] for n in snapshot.include_macros if n in written}
+            if more.keys() <= naming.keys():
+                return snapshot, macros(defines, snapshot)
+            naming |= more
+
+
 def macros(defines: Mapping[str, object], snapshot: Snapshot) -> dict[str, str]:
     """`defines` as C text. Those that the source never uses are left out, so they cost no build."""
+    written = _written(defines)
+    in_values = set(re.findall(r"\w+", " ".join(written.values())))
+    return {n: text for n, text in written.items() if n in in_values or snapshot.may_use(n)}
+
+
+def _written(defines: Mapping[str, object]) -> dict[str, str]:
     written = {}
     for name, value in sorted(defines.items()):
         text = _c_text(value)
@@ -58,8 +86,7 @@ def macros(defines: Mapping[str, object], snapshot: Snapshot) -> dict[str, str]:
         if re.search(r"[\r\n]|\\\s*$|/\*", text):
             raise ArgumentError(f"the value of the macro {name} must stay on its line: {text!r}")
         written[name] = text
-    in_values = set(re.findall(r"\w+", " ".join(written.values())))
-    return {n: text for n, text in written.items() if n in in_values or snapshot.may_use(n)}
+    return written
 
 
 def type_macros(defines: Mapping[str, object], backend: str) -> dict[str, object]:

@@ -1,0 +1,43 @@
+"""Finding the preprocessor directives in C text that bear on which headers it reaches."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_COMMENT = r"//[^\n]*|/\*.*?\*/"
+_STRING = r'"(?:\\.|[^"\\\n])*"'
+_COMMENT_OR_STRING = re.compile(f"{_COMMENT}|{_STRING}", re.DOTALL)
+# Comments and literals are matched so that nothing inside one is taken for a directive.
+_DIRECTIVE = re.compile(
+    r"\n[ \t]*(?:/\*[^\n]*?\*/[ \t]*)?#[ \t]*(?P<name>\w+)"
+    rf"(?P<operand>(?:[^\n\\/\"]+|\\.|{_COMMENT}|{_STRING}|[/\"])*+)"
+    rf"|{_COMMENT}|R\"(?P<tag>[^\s()\\]{{0,16}})\(.*?\)(?P=tag)\"|{_STRING}|'\\?\"'",
+    re.DOTALL,
+)
+
+
+class Directive(NamedTuple):
+    name: str  # "include", "define", "endif"...
+    operand: str  # on one line, without comments
+    start: int
+    end: int  # of its last line, before the line break
+
+
+def directives_in(text: str) -> Iterator[Directive]:
+    for match in _DIRECTIVE.finditer(f"\n{text}"):
+        if name := match["name"]:
+            operand = match["operand"].replace("\\\n", "")
+            if "/*" in operand or "//" in operand:
+                operand = without_comments(operand).replace("\n", " ")
+            yield Directive(name, operand.strip(), match.start(), match.end() - 1)
+
+
+def without_comments(text: str) -> str:
+    """`text` with its comments blanked. Everything else keeps its place."""
+    return _COMMENT_OR_STRING.sub(_blanked, text)
+
+
+def _blanked(match: re.Match[str]) -> str:
+    if match[0][0] == '"':
+        return match[0]
+    return "\n".join(" " * len(line) for line in match[0].split("\n"))

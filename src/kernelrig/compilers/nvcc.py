@@ -1,0 +1,116 @@
+"""CUDA C++ with host code, compiled by nvcc. It needs gcc, but neither a GPU nor a driver."""
+
+import functools
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+
+from kernelrig.abi import tools
+from kernelrig.abi.signature import Binary
+from kernelrig.compilers import cxx
+from kernelrig.compilers.build_folder import BuildFolder, build_folder
+from kernelrig.compilers.unit import Unit
+from kernelrig.errors import ArgumentError, CompileError, Error
+
+_OPTIONS = (
+    "--expt-relaxed-constexpr",  # CUTLASS, Thrust and torch expect these two
+    "--extended-lambda",
+    "--frandom-seed=0",  # with these three, a private name does not depend on the temporary folder
+    "-Xcudafe=--orig_src_path_name=kernel.cu",
+    "-Xcicc=--orig_src_path_name,kernel.cu",
+)
+_ARCH_OPTION = re.compile(r"--?(arch|gpu-architecture|code|gpu-code|gencode|generate-code)\b")
+_LINKED_DEVICE_CODE = re.compile(r"--?(rdc|relocatable-device-code)[= ]true|-(dc|dlto)$")
+_ENVIRONMENT = ("NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH")
+_VERSIONS = """#include <cuda_runtime_api.h>
+#include <cuda/version>
+runtime CUDART_VERSION, CCCL CCCL_VERSION, host compiler __VERSION__
+"""
+# nvcc has no call that gives a lowered name, but the PTX of such a function spells it out.
+_ADDRESS = (
+    'extern "C" __device__ __attribute__((used)) const void* kernelrig_address_{}() '
+    "{{ return (const void*)({}); }}\n"
+)
+_LOWERED = re.compile(r"kernelrig_address_(\d+)\(\s*\)\s*\{[^}]*?\bmov\.[ub]64\s+%\w+, ([\w$]+);")
+
+
+def _ask(*arguments: str) -> str:
+    with build_folder() as folder:
+        (folder.path / "versions.cpp").write_text(_VERSIONS)
+        try:
+            return folder.run(tools.require("nvcc"), *arguments)
+        except CompileError as error:
+            raise Error(
+                f"nvcc does not work here; it needs g++ and CUDA's headers: {error}"
+            ) from None
+
+
+@functools.cache
+def version(arch: str) -> str:
+    release = re.search(r"V(\d\S*)", text := _ask("--version"))
+    others = _ask("--preprocess", "-Xcompiler=-P", "versions.cpp").splitlines()[-1]
+    settings = {name: os.environ[name] for name in _ENVIRONMENT if name in os.environ}
+    return f"nvcc {release[1] if release else text} [{others}, {settings}]"
+
+
+@functools.cache
+def _known_archs() -> list[str]:
+    return _ask("--list-gpu-code").split()
+
+
+def _target(unit: Unit) -> str:
+    # No other chip runs sm_90 code, so Hopper's own instructions come free.
+    arch = unit.snapshot.arch or {"sm_90": "sm_90a"}.get(unit.arch, unit.arch)
+    if re.sub("[af]$", "", arch) not in _known_archs():
+        raise Error(f"nvcc cannot compile for {arch}; it has: {', '.join(_known_archs())}")
+    return arch
+
+
+def build(unit: Unit) -> Binary:
+    with build_folder() as folder:
+        return cxx.build(unit, _Nvcc(folder, unit))
+
+
+class _Nvcc:
+    """nvcc hands its options to a shell, so a system folder goes by a link with a plain name."""
+
+    def __init__(self, folder: BuildFolder, unit: Unit) -> None:
+        self._folder, self._links = folder, dict[str, str]()
+        arch = _target(unit)
+        self._command = [str(tools.require("nvcc")), *_OPTIONS]
+        self._command.append(f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}")
+        for option in unit.snapshot.options:
+            self._command += self._words(option)
+
+    def _words(self, option: str) -> list[str]:
+        if _ARCH_OPTION.match(option):
+            raise ArgumentError(f"give the architecture as kr.Source(arch=...), not as {option}")
+        if _LINKED_DEVICE_CODE.match(option):
+            raise ArgumentError(f"{option} is not supported: #include all the device code instead")
+        if option.startswith("-I"):
+            link = f"kernelrig_system_{len(self._links)}_"
+            self._links[link] = option.removeprefix("-I")
+            (self._folder.path / link).symlink_to(self._links[link])
+            return [f"-I{link}"]
+        try:
+            return [option] if re.match(r"-D\S", option) else shlex.split(option)
+        except ValueError as error:
+            raise ArgumentError(f"cannot read the option {option}: {error}") from None
+
+    def __call__(
+        self, unit: Unit, text: str, headers: Mapping[str, str], expressions: Sequence[str]
+    ) -> tuple[bytes, list[str]]:
+        path = self._folder.path
+        addresses = "".join(_ADDRESS.format(*each) for each in enumerate(expressions))
+        files = {**headers, "kernel.cu": f'{text}#line 1 "<kernel names>"\n{addresses}'}
+        for name, contents in files.items():
+            (path / name).write_text(contents, encoding="utf-8")
+        try:
+            self._folder.run(*self._command, "--cubin", "--keep", "kernel.cu")
+        except CompileError as error:
+            log = re.sub(r"kernelrig_system_\d+_", lambda link: self._links[link[0]], str(error))
+            raise CompileError(log) from None
+        lowered = dict(_LOWERED.findall((path / "kernel.ptx").read_text(errors="replace")))
+        code = (path / "kernel.cubin").read_bytes()
+        return code, [lowered.get(str(index), "") for index in range(len(expressions))]
