@@ -17,12 +17,13 @@ _SPELLINGS = {
     "uint32": "uint|unsigned|unsigned int|uint32_t",
     "int64": "long|long int|long long|long long int|longlong|int64_t|ptrdiff_t",
     "uint64": "ulong|unsigned long|unsigned long long|ulonglong|uint64_t|size_t|uintptr_t",
-    "float16": "half|__half|_Float16|__half_raw",
-    "bfloat16": "__nv_bfloat16|nv_bfloat16|__hip_bfloat16|hip_bfloat16|__bf16|bfloat16",
+    "float16": "half|__half|_Float16|__half_raw|c10::Half|cutlass::half_t",
+    "bfloat16": "__nv_bfloat16|nv_bfloat16|__hip_bfloat16|hip_bfloat16|__bf16|bfloat16|"
+    "c10::BFloat16|cutlass::bfloat16_t",
     "float32": "float",
     "float64": "double",
-    "float8_e4m3fn": "__nv_fp8_e4m3|__hip_fp8_e4m3",
-    "float8_e5m2": "__nv_fp8_e5m2|__hip_fp8_e5m2",
+    "float8_e4m3fn": "__nv_fp8_e4m3|__hip_fp8_e4m3|c10::Float8_e4m3fn|cutlass::float_e4m3_t",
+    "float8_e5m2": "__nv_fp8_e5m2|__hip_fp8_e5m2|c10::Float8_e5m2|cutlass::float_e5m2_t",
     "float8_e8m0fnu": "__nv_fp8_e8m0",
     "float8_e4m3fnuz": "__hip_fp8_e4m3_fnuz",
     "float8_e5m2fnuz": "__hip_fp8_e5m2_fnuz",
@@ -34,6 +35,7 @@ _VECTORS = (
     re.compile(r"HIP_vector_type<(?P<lane>[\w ]+), (?P<count>\d)u?>"),
 )
 _COMPLEX = {"float32": "complex64", "float64": "complex128"}
+_COMPLEX_CLASS = re.compile(r"(?:\w+::)*complex<(float|double)>")
 
 
 def named_type(spelling: str, nbytes: int | None = None, align: int | None = None) -> CType | None:
@@ -45,6 +47,13 @@ def named_type(spelling: str, nbytes: int | None = None, align: int | None = Non
         if nbytes not in (None, size):
             return None
         return CType(spelling, "scalar", size, align or size, (_SCALARS[spelling],))
+    if match := _COMPLEX_CLASS.fullmatch(spelling):
+        part = _SCALARS[match[1]]
+        size = 2 * dtype_of(part).itemsize
+        if nbytes in (None, size):  # like any struct, it also takes its fields, or raw bytes
+            return CType(
+                spelling, "vector", size, align or size // 2, (_COMPLEX[part], part, "uint8")
+            )
     for pattern in _VECTORS:
         match = pattern.fullmatch(spelling)
         if match and (lane := _SCALARS.get(match["lane"] + match.groupdict().get("format", ""))):

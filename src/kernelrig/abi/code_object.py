@@ -39,13 +39,18 @@ class KernelInfo:
 
 @dataclass(frozen=True, repr=False)
 class CodeObject:
-    """A cubin or an AMD code object. `symbols` are its `__constant__` and `__device__` data."""
+    """A cubin or an AMD code object.
+
+    `symbols` are its `__constant__` and `__device__` data. `undefined` are the functions that it
+    leaves to a linker or the driver.
+    """
 
     backend: Literal["cuda", "hip"]
     arch: str
     code: bytes
     kernels: tuple[KernelInfo, ...]
     symbols: tuple[str, ...]
+    undefined: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<CodeObject for {self.arch}: {len(self.kernels)} kernels, {len(self.code)} bytes>"

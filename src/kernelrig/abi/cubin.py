@@ -54,7 +54,8 @@ def read_cubin(elf: Elf) -> CodeObject:
     except struct.error as error:
         raise FormatError(f"the cubin has a damaged attribute: {error}") from None
     variables = tuple(symbol.name for symbol in symbols if _is_variable(symbol))
-    return CodeObject("cuda", f"sm_{sm}{suffix}", elf.data, kernels, variables)
+    undefined = tuple(s.name for s in symbols if s.type == "STT_FUNC" and not s.section)
+    return CodeObject("cuda", f"sm_{sm}{suffix}", elf.data, kernels, variables, undefined)
 
 
 def _target(elf: Elf, sections: Mapping[str, Section]) -> tuple[int, str]:

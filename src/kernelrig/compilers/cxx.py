@@ -1,9 +1,9 @@
 """CUDA and HIP C++: a binary with exact parameter types, from either run-time compiler."""
 
-import ctypes
+import functools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 from typing import Protocol
 
@@ -14,6 +14,7 @@ from kernelrig.abi.code_object import CodeObject, KernelInfo
 from kernelrig.abi.declarations import pointer_type, split_parameters
 from kernelrig.abi.objects import read_objects
 from kernelrig.abi.signature import Binary, CType, Parameter, Signature, Variable
+from kernelrig.compilers import cxx_names, cxx_text
 from kernelrig.compilers.snapshot import Snapshot
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import CompileError, unknown
@@ -21,12 +22,7 @@ from kernelrig.errors import CompileError, unknown
 _PROBE = resources.files(__package__).joinpath("probe.h").read_text()
 _BUILTINS = {int(code): name for name, code in re.findall(r"BUILTIN\(([\w ]+), (\d+)\)", _PROBE)}
 _POINTER = 18
-# A definition, whatever macro stands for its `__global__ void`. It only serves messages.
-_DEFINITION = re.compile(
-    r"\b(?!(?:if|for|while|switch|constexpr|__\w+__)\b)(\w+)\s*"
-    r"\(((?:[^(){};]|\([^(){};]*\)){0,20000}+)\)\s*\{"
-)
-_CXX_NAME = re.compile(r"[A-Za-z_:][\w:]*(\s*<[\w\s:<>,*+\-()]*>)?")
+_DEVICE_LAUNCH = re.compile("cudaCDP|cudaLaunchDevice|cudaGetParameterBuffer")
 
 
 class RuntimeCompiler(Protocol):
@@ -38,21 +34,28 @@ class RuntimeCompiler(Protocol):
 
 def build(unit: Unit, run: RuntimeCompiler) -> Binary:
     text, headers = unit.snapshot.rendered(unit.defines)
+    for name in unit.kernels:
+        cxx_names.check(name, unit.snapshot)
+    compile_text = functools.partial(_compile, unit, run, headers)
     kernels, typed = list(unit.kernels), []
-    for name in kernels:
-        _check_name(name, unit.snapshot)
-    if unit.everything:  # a first pass finds out what there is to ask about
-        (plain,) = read_objects(run(unit, text, headers, [])[0])
-        names = Counter(map(_plain_name, (kernel.name for kernel in plain.kernels)))
+    if unit.everything:  # a first pass lists the kernels and variables
+        plain, _ = compile_text(text, [])
+        names = Counter(cxx_names.plain_name(kernel.name) for kernel in plain.kernels)
         kernels += [
             n for n, overloads in names.items() if n and overloads == 1 and n not in kernels
         ]
-        typed = [variable.name for variable in variables(plain, {}, unit.snapshot)]
+        # NVRTC also emits the constants of classes, which the probe cannot name if private.
+        own_names = (variable.name for variable in variables(plain, {}, unit.snapshot))
+        typed = [n for n in own_names if not cxx_text.is_member(unit.snapshot.code, n)]
     types = [f"decltype(&{name})" for name in kernels]
     types += [f"void (*)(decltype(&{name}))" for name in typed]
     probes = [f"&kernelrig::probe<kernelrig::of<{each}>::type>" for each in types]
-    code, lowered = run(unit, _PROBE + text, headers, [*kernels, *probes])
-    (found,) = read_objects(code)
+    try:
+        found, lowered = compile_text(_PROBE + text, [*kernels, *probes])
+    except CompileError as error:
+        if "kernelrig::" in str(error):  # the probe failed too, which hides the cause
+            _raise_cause(unit, functools.partial(compile_text, text))
+        raise
     described = [_parameters(name) for name in lowered[len(kernels) :]]
     by_symbol = {kernel.name: kernel for kernel in found.kernels}
     signatures = []
@@ -61,54 +64,85 @@ def build(unit: Unit, run: RuntimeCompiler) -> Binary:
             raise CompileError(f"{name} is not a __global__ function")
         signatures.append(_signature(name, by_symbol[symbol], parameters, unit.snapshot))
     elements = {n: p[0].type for n, p in zip(typed, described[len(kernels) :], strict=True)}
-    return Binary(
-        unit.backend, found.arch, code, tuple(signatures), variables(found, elements, unit.snapshot)
-    )
+    own = variables(found, elements, unit.snapshot)
+    return Binary(unit.backend, found.arch, found.code, tuple(signatures), own)
 
 
-def _check_name(name: str, snapshot: Snapshot) -> None:
-    stem = name.partition("<")[0].strip().rpartition("::")[2]
-    if not _CXX_NAME.fullmatch(name) or not snapshot.may_use(stem):
-        raise unknown(
-            "kernel", name, {match[1]: None for match in _DEFINITION.finditer(snapshot.code)}
+def _compile(
+    unit: Unit,
+    run: RuntimeCompiler,
+    headers: Mapping[str, str],
+    text: str,
+    expressions: Sequence[str],
+) -> tuple[CodeObject, list[str]]:
+    try:
+        code, lowered = run(unit, text, headers, expressions)
+    except CompileError as error:
+        raise CompileError(f"{_macro_advice(unit, str(error))}{error}") from None
+    (found,) = read_objects(code)
+    check_loadable(found, unit.snapshot.name)
+    return found, lowered
+
+
+def _macro_advice(unit: Unit, log: str) -> str:
+    """A line to put before the errors, if they quote a declaration that a macro has replaced."""
+    for name in unit.defines:
+        line = cxx_text.declaration(unit.snapshot.code, name)
+        if line and cxx_text.declaration(log, name):
+            return (
+                f"{name} is passed as a macro, which breaks its declaration in `{line}`. Rename "
+                "one of the two, or leave the macro out and write its value in the kernel's name: "
+                f'p.launch(p.kernel(f"name<{{{name}}}>", defines={{}}), ...)\n'
+            )
+    return ""
+
+
+def _raise_cause(unit: Unit, compile_with: Callable[[Sequence[str]], object]) -> None:
+    """Compile without the probe, to learn whether the source or a kernel's name is at fault."""
+    compile_with([])
+    for name in unit.kernels:
+        try:
+            compile_with([name])
+        except CompileError as error:
+            candidates = cxx_text.functions(unit.snapshot.code, cxx_names.stem(name))
+            if not candidates:
+                raise unknown("kernel", name, cxx_text.function_names(unit.snapshot.code)) from None
+            reason = re.search(r"error\S*: (.*)", str(error))
+            raise CompileError(
+                f"{name} does not name exactly one kernel: {reason[1] if reason else error}\n"
+                "Give its namespaces and template arguments; overloads need names of their own. "
+                f"The candidates are:{cxx_names.listed(candidates)}"
+            ) from None
+
+
+def check_loadable(found: CodeObject, source_name: str) -> None:
+    """Refuse code that needs a linker, which the driver would refuse without saying why."""
+    if any(map(_DEVICE_LAUNCH.search, found.undefined)):
+        raise CompileError(
+            f"{source_name} launches a kernel from the device (dynamic parallelism), which is not "
+            "supported: launch each kernel from the host, as a step of the plan"
         )
-
-
-def demangle(symbol: str) -> str:
-    """The C++ spelling of `symbol`, or itself if it is a C name."""
-    if not symbol.startswith("_Z"):
-        return symbol
-    function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    function.restype = ctypes.c_void_p
-    pointer = ctypes.c_void_p(function(symbol.encode(), None, None, None))
-    if not pointer:
-        return symbol
-    text = ctypes.string_at(pointer).decode()
-    ctypes.CDLL(None).free(pointer)
-    return text
-
-
-def _plain_name(symbol: str) -> str | None:
-    """What the source calls a kernel or variable. None for a template, or a function's static."""
-    spelled = re.sub(r"\(anonymous namespace\)::|_INTERNAL_\w+::", "", demangle(symbol))
-    match = re.fullmatch(r"([A-Za-z][\w:]*|_[a-z][\w:]*)(\(.*\))?", spelled)
-    return match[1] if match else None
+    if missing := [cxx_names.demangle(name) for name in found.undefined if name.startswith("_Z")]:
+        raise CompileError(
+            f"{source_name} calls device functions that it does not define, and separate "
+            f"compilation is not supported. Include the source of:{cxx_names.listed(missing)}"
+        )
 
 
 def variables(
     found: CodeObject, elements: Mapping[str, CType], snapshot: Snapshot
 ) -> tuple[Variable, ...]:
-    """The user's own. A toolkit's headers bring dozens more."""
+    """The variables of the source itself, without the dozens that a toolkit's headers define."""
     return tuple(
         Variable(name, symbol, *elements.get(name, VOID).dtypes[:1])
         for symbol in found.symbols
-        if (name := _plain_name(symbol))
+        if (name := cxx_names.plain_name(symbol))
         and (snapshot.prebuilt or all(map(snapshot.may_use, name.split("::"))))
     )
 
 
 def _parameters(lowered: str) -> list[Parameter]:
-    listed = re.fullmatch(r"kernelrig::probe<kernelrig::list<(.*)> ?>", demangle(lowered))
+    listed = re.fullmatch(r"kernelrig::probe<kernelrig::list<(.*)> ?>", cxx_names.demangle(lowered))
     if listed is None:
         raise CompileError(f"cannot read the parameter types in {lowered}")
     parameters = []
@@ -133,21 +167,9 @@ def _signature(
             f"{name}: the binary's parameters have {[p.size for p in kernel.params]} bytes, "
             f"not the {[p.nbytes for p in parameters]} of their types"
         )
-    names = _parameter_names(name, len(parameters), snapshot)
+    names = cxx_text.parameter_names(snapshot.code, cxx_names.stem(name), len(parameters))
     placed = (
         msgspec.structs.replace(parameter, name=actual.name or written, offset=actual.offset)
         for parameter, actual, written in zip(parameters, kernel.params, names, strict=True)
     )
     return Signature(name, kernel.name, tuple(placed))
-
-
-def _parameter_names(kernel: str, count: int, snapshot: Snapshot) -> Sequence[str | None]:
-    """Names as the source spells them. They serve messages only: a cubin has none."""
-    stem = kernel.partition("<")[0].strip().rpartition("::")[2]
-    candidates = set()
-    for mention in re.finditer(rf"\b{re.escape(stem)}\b", snapshot.code):
-        if match := _DEFINITION.match(snapshot.code, mention.start()):
-            words = (re.search(r"[\s*&](\w+)\s*(\[.*)?$", p) for p in split_parameters(match[2]))
-            candidates.add(tuple(word[1] if word else None for word in words))
-    fitting = [names for names in candidates if len(names) == count]
-    return fitting[0] if len(fitting) == 1 else [None] * count

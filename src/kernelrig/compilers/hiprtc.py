@@ -3,11 +3,10 @@
 import ctypes
 import functools
 from collections.abc import Mapping, Sequence
-from importlib import resources
 
 from kernelrig.abi.signature import Binary
 from kernelrig.backends import rocm
-from kernelrig.compilers import cxx
+from kernelrig.compilers import cxx, std_headers
 from kernelrig.compilers.rtc import Rtc
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError, Error
@@ -15,21 +14,6 @@ from kernelrig.errors import ArgumentError, Error
 _TRIPLE = "amdgcn-amd-amdhsa--"
 _OPTIONS = ("-std=c++17", "-fhip-kernel-arg-name")  # C++17 is NVRTC's default
 _ARCH_OPTIONS = ("--offload-arch", "--gpu-architecture", "--cuda-gpu-arch", "-mcpu")
-
-# hiprtc has all that these declare built in, yet cannot find them. With CUDA's names among them,
-# one source serves both.
-_BUILT_IN = (
-    "hip/hip_runtime.h", "hip/hip_fp16.h", "hip/hip_bfloat16.h",
-    "cuda_runtime.h", "cuda_fp16.h", "cuda_bf16.h",
-)  # fmt: skip
-_STANDARD = (
-    "assert.h", "cstdint", "float.h", "limits.h", "math.h", "stddef.h", "stdint.h", "stdio.h",
-)  # fmt: skip
-_HEADERS = {
-    **dict.fromkeys(_BUILT_IN, "\n"),
-    **dict.fromkeys(_STANDARD, '#include "kernelrig_libc.h"\n'),
-    "kernelrig_libc.h": resources.files(__package__).joinpath("hip_libc.h").read_text(),
-}
 
 
 @functools.cache
@@ -40,7 +24,7 @@ def _hiprtc() -> Rtc:
 
 @functools.cache
 def version(arch: str) -> str:
-    """hiprtc's own number is that of its interface, so its files and its compiler's stand in."""
+    """hiprtc reports only its API's version, so the names and sizes of its libraries are used."""
     files = map(rocm.file_of, ("hiprtc", "amd_comgr"))
     return f"hiprtc {[(file.name, file.stat().st_size) for file in files]}"
 
@@ -58,11 +42,12 @@ def _run(
     toolkit = rocm.file_of("hiprtc").parent.parent / "include"
     if (toolkit / "hip").is_dir():
         options.append(f"-I{toolkit}")
-    return _hiprtc().compile(text, {**_HEADERS, **headers}, expressions, options)
+    headers = {**std_headers.for_hiprtc(unit.snapshot.code), **headers}
+    return _hiprtc().compile(text, headers, expressions, options)
 
 
 def _target(unit: Unit) -> str:
-    """An architecture that hiprtc does not know would crash the process."""
+    """The target, checked first: hiprtc crashes the process on one that it does not know."""
     for option in unit.snapshot.options:
         if option.startswith(_ARCH_OPTIONS):
             raise ArgumentError(f"give the architecture as kr.Source(arch=...), not as {option}")
@@ -80,7 +65,7 @@ def _target(unit: Unit) -> str:
 
 @functools.cache
 def _processors() -> tuple[str, ...]:
-    """Those of the code object manager, which is the compiler behind hiprtc."""
+    """The processors known to AMD's code object manager, the compiler behind hiprtc."""
     comgr, count, name = rocm.library("amd_comgr"), ctypes.c_size_t(), ctypes.c_char_p()
     comgr.amd_comgr_get_isa_count(ctypes.byref(count))
     found = []

@@ -7,25 +7,21 @@ from pathlib import Path
 
 from kernelrig import _extras
 from kernelrig.abi.signature import Binary
-from kernelrig.compilers import cxx
+from kernelrig.compilers import cxx, std_headers
 from kernelrig.compilers.rtc import Rtc
 from kernelrig.compilers.unit import Unit
-from kernelrig.errors import Error
+from kernelrig.errors import CompileError, Error
 
-# The C headers that kernels commonly include, and that NVRTC lacks.
-_STANDARD_HEADERS = {
-    "stdint.h": "#include <cuda/std/cstdint>\n",
-    "cstdint": "#include <cuda/std/cstdint>\nnamespace std { using namespace ::cuda::std; }\n",
-    "float.h": "#define FLT_EPSILON 0x1p-23f\n#define DBL_EPSILON 0x1p-52\n"
-    "#define FLT_MIN 0x1p-126f\n#define DBL_MIN 0x1p-1022\n"
-    "#define FLT_MAX 0x1.fffffep127f\n#define DBL_MAX 0x1.fffffffffffffp1023\n",
-    "limits.h": "#include <cuda/std/climits>\n",
-    "math.h": "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif\n"
-    "#ifndef NAN\n#define NAN __int_as_float(0x7fffffff)\n#endif\n",
-    "stddef.h": "",
-    "stdio.h": "",
-    "assert.h": "",
-}
+# Without the first, a helper that lacks `__device__` is an error, even if it is constexpr.
+_OPTIONS = ("-default-device", "-device-int128")
+_USE_NVCC = 'use kr.Source(..., compiler="nvcc")'
+_LAUNCH_ERROR = "device-side kernel launch"
+_MISSING_HEADER = re.compile(r'cannot open source file "([^"]+)"')
+_UNDEFINED = re.compile(r'identifier "(\w+)" is undefined')
+_HOST_CODE = re.compile(
+    r'not allowed in JIT mode|/thrust/|namespace "std" has no member|exception handling|'
+    r'identifier "(?:cu[A-Z]\w+|cuda[A-Z]\w+|FILE|abort|exit|[fs]n?printf|rand|std(?:err|out))"'
+)
 
 
 @functools.cache
@@ -47,7 +43,7 @@ def _toolkit_headers() -> tuple[Path, ...]:
 
 @functools.cache
 def version(arch: str) -> str:
-    """NVRTC gives no patch level, so its own size and that of the toolkit's headers stand in."""
+    """NVRTC gives no patch level, so the sizes of its library and headers are added."""
     major, minor = _nvrtc().call("Version")
     library = _extras.require("cuda.pathfinder", "cuda").load_nvidia_dynamic_lib("nvrtc").abs_path
     stamps = [Path(library).stat().st_size, *(_size_of(folder) for folder in _toolkit_headers())]
@@ -70,13 +66,40 @@ def _target(unit: Unit) -> str:
     if match is None or int(match[1]) not in known:
         listed = ", ".join(f"sm_{number}" for number in known)
         raise Error(f"NVRTC cannot compile for {unit.snapshot.arch or unit.arch}; it has: {listed}")
-    # No other chip runs sm_90 code, so Hopper's own instructions come free.
+    # Only Hopper runs sm_90 code, so sm_90a adds its instructions and excludes no device.
     return unit.snapshot.arch or {"sm_90": "sm_90a"}.get(unit.arch, unit.arch)
 
 
 def _run(
     unit: Unit, text: str, headers: Mapping[str, str], expressions: Sequence[str]
 ) -> tuple[bytes, list[str]]:
-    options = [f"-arch={_target(unit)}", *(f"-I{folder}" for folder in _toolkit_headers())]
-    options += unit.snapshot.options
-    return _nvrtc().compile(text, {**_STANDARD_HEADERS, **headers}, expressions, options)
+    folders = _toolkit_headers()
+    options = [f"-arch={_target(unit)}", *_OPTIONS, *(f"-I{folder}" for folder in folders)]
+    runtime = next((path for each in folders if (path := each / "cuda_runtime.h").exists()), None)
+    headers = {**std_headers.for_nvrtc(unit.snapshot.code, runtime), **headers}
+    try:
+        return _nvrtc().compile(text, headers, expressions, [*options, *unit.snapshot.options])
+    except CompileError as error:
+        raise CompileError(f"{_advice(str(error))}{error}") from None
+
+
+def _advice(log: str) -> str:
+    """A line to put before NVRTC's errors, if they come from what it lacks and nvcc has."""
+    if _LAUNCH_ERROR in log:
+        return (
+            f"NVRTC cannot compile <<< >>>. For a launcher on the host, {_USE_NVCC}. "
+            "A launch from the device (dynamic parallelism) is not supported.\n"
+        )
+    if missing := _MISSING_HEADER.search(log):
+        return (
+            f"NVRTC finds no {missing[1]}. If it is for host code, as most of the C++ library, "
+            f"Thrust and torch's headers are, {_USE_NVCC}. Otherwise add its folder to include=.\n"
+        )
+    if _HOST_CODE.search(log):
+        return f"NVRTC compiles only device code. If the source has host code, {_USE_NVCC}.\n"
+    for name in _UNDEFINED.findall(log):
+        if header := std_headers.header_of(name):
+            return (
+                f"{name} needs #include <{header}>: unlike nvcc, NVRTC includes nothing unasked.\n"
+            )
+    return ""

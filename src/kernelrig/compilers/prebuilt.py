@@ -8,7 +8,7 @@ from kernelrig.abi.code_object import KernelInfo
 from kernelrig.abi.declarations import declared_parameters, untyped_parameters
 from kernelrig.abi.objects import read_objects
 from kernelrig.abi.signature import Binary, Signature
-from kernelrig.compilers import cxx
+from kernelrig.compilers import cxx, cxx_names
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError, unknown
 
@@ -47,7 +47,7 @@ def build(unit: Unit) -> Binary:
 
 def _by_name(kernels: Sequence[KernelInfo]) -> dict[str, KernelInfo]:
     """A kernel answers to its symbol, and to its C++ name unless an overload shares that."""
-    keys = [_key(cxx.demangle(kernel.name)) for kernel in kernels]
+    keys = [_key(cxx_names.demangle(kernel.name)) for kernel in kernels]
     uses = Counter(keys)
     unique = {key: kernel for key, kernel in zip(keys, kernels, strict=True) if uses[key] == 1}
     return unique | {kernel.name: kernel for kernel in kernels}

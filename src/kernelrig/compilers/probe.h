@@ -1,5 +1,5 @@
-// Put before every CUDA and HIP source. The name of kernelrig::probe<...> spells out what the
-// compiler knows of each parameter, and reaches the host as a lowered name. No kernel changes.
+// Put before every CUDA and HIP source. The name of kernelrig::probe<...> spells out the type
+// of each parameter, and the host reads it from the mangled name. The kernels are not affected.
 namespace kernelrig {
 
 template <class... Parameters> struct list {};
@@ -50,12 +50,13 @@ template <> struct extent<void> { static constexpr int size = 0, align = 1; };
 
 template <int Pointer, int Const, int Code, int Size, int Align, class Name> struct parameter {};
 template <int Pointer, class T, class E = typename element<T>::type>
-using facts = parameter<Pointer, element<T>::constant, builtin<E>::code, extent<E>::size,
+using parameter_of = parameter<Pointer, element<T>::constant, builtin<E>::code, extent<E>::size,
                         extent<E>::align, typename builtin<E>::name>;
-template <class T> struct describe { using type = facts<0, T>; };
-template <class T> struct describe<T*> { using type = facts<1, T>; };
+template <class T> struct describe { using type = parameter_of<0, T>; };
+template <class T> struct describe<T*> { using type = parameter_of<1, T>; };
 
-template <class Function> struct of;
+// What is no kernel gets an empty list, and the host reports it by name.
+template <class Function> struct of { using type = list<>; };
 template <class... T> struct of<void (*)(T...)> { using type = list<typename describe<T>::type...>; };
 
 }  // namespace kernelrig

@@ -11,7 +11,7 @@ from kernelrig.errors import CompileError
 class Rtc:
     bindings: Any
     prefix: str
-    output: str  # its word for the code object
+    output: str  # what its API calls the code object
     to_destroy: Callable[[Any], object] = lambda program: program  # what DestroyProgram takes
 
     def call(self, name: str, *args: object) -> Any:
