@@ -17,6 +17,7 @@ from kernelrig.errors import FormatError
 
 KNOWN = frozenset(
     {
+        "host calls",
         "launch attributes",
         "outdated rows",
     }

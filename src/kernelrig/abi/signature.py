@@ -1,7 +1,7 @@
 """The parameters of a compiled kernel, and the binary that holds it."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import msgspec
@@ -61,6 +61,18 @@ class Variable(msgspec.Struct, frozen=True):
     dtype: str = "uint8"
 
 
+class HostCode(msgspec.Struct, frozen=True):
+    """A shared library with a source's host functions, and its own copy of their device code."""
+
+    code: bytes
+    machine: str  # as `platform.machine()` gives it
+    functions: tuple[Signature, ...]  # a symbol is that of the function's entry point
+    libraries: tuple[str, ...]  # the shared ones that it needs, by name
+
+    def _features(self) -> Iterator[str]:
+        yield "host calls"
+
+
 class Binary(msgspec.Struct, frozen=True):
     """Device code with all that is needed to launch it safely."""
 
@@ -69,6 +81,7 @@ class Binary(msgspec.Struct, frozen=True):
     code: bytes
     kernels: tuple[Signature, ...]
     variables: tuple[Variable, ...] = ()
+    host: HostCode | msgspec.UnsetType = msgspec.UNSET
 
     def digest(self) -> str:
         return digest_of(self)

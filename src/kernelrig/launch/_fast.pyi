@@ -19,6 +19,7 @@ class Conversion(enum.IntEnum):
 class PatchKind(enum.IntEnum):
     VALUE = 0
     TENSOR_MAP = 1
+    STREAM = 2
 
 _Number: TypeAlias = tuple[Conversion, int, int, int]
 _Source: TypeAlias = tuple[int, int]
@@ -78,6 +79,9 @@ class Steps:
         packed: bytes,
         patches: Sequence[tuple[PatchKind, int, int, _Source]],
         geometry: Geometry,
+    ) -> None: ...
+    def add_call(
+        self, entry: int, packed: bytes, patches: Sequence[tuple[PatchKind, int, int, _Source]]
     ) -> None: ...
     def add_fill(self, target: _Source, nbytes: int, pattern: bytes) -> None: ...
     def add_copy(self, target: _Source, source: _Source, nbytes: int) -> None: ...

@@ -1,16 +1,21 @@
-# Launches, fills and copies that were checked beforehand, and lack only their addresses.
+# Launches, host calls, fills and copies that were checked beforehand, and lack only their addresses.
+
+from kernelrig.errors import DeviceError
 
 cpdef enum Action:
     LAUNCH
     FILL
     COPY
+    CALL
 
 cpdef enum PatchKind:
     VALUE
     TENSOR_MAP
+    STREAM
 
 cdef enum:
     MAX_SLOTS = 64
+    CALL_FAILED = -1  # beside the driver's statuses
     TENSOR_MAP_NBYTES = 128
     TENSOR_MAP_ALIGNMENT = 64
 
@@ -26,10 +31,14 @@ cdef struct Patch:
     int nbytes
     Source source
 
+# Returns null, or why the host function failed.
+ctypedef const char* (*HostEntry)(const char* packed, void* stream) noexcept nogil
+
 cdef struct Step:
     Action action
     size_t nbytes  # packed, filled or copied
     Function* function  # points into its Launcher, where the handle changes if the module is rebuilt
+    HostEntry entry
     Dims dims
     char* packed
     Patch* patches
@@ -44,8 +53,9 @@ cdef inline uint64_t value_of(Source source, const uint64_t* slots) noexcept nog
     return source.addend + (slots[source.slot] if source.slot >= 0 else 0)
 
 
-cdef inline int launch_patched(
-    const Calls* calls, const Step* step, const uint64_t* slots, char* packed, void* stream
+cdef inline int run_patched(
+    const Calls* calls, const Step* step, const uint64_t* slots, char* packed, void* stream,
+    const char** failure
 ) noexcept nogil:
     cdef char room[TENSOR_MAP_NBYTES + TENSOR_MAP_ALIGNMENT]
     cdef char* tensor_map = room + (-<uintptr_t>room & (TENSOR_MAP_ALIGNMENT - 1))
@@ -56,8 +66,8 @@ cdef inline int launch_patched(
     memcpy(packed, step.packed, step.nbytes)
     for index in range(step.patch_count):
         patch = &step.patches[index]
-        value = value_of(patch.source, slots)
-        if patch.kind == VALUE:
+        value = <uintptr_t>stream if patch.kind == STREAM else value_of(patch.source, slots)
+        if patch.kind != TENSOR_MAP:
             memcpy(packed + patch.offset, &value, patch.nbytes)
             continue
         memcpy(tensor_map, packed + patch.offset, TENSOR_MAP_NBYTES)
@@ -65,23 +75,28 @@ cdef inline int launch_patched(
         if status:
             return status
         memcpy(packed + patch.offset, tensor_map, TENSOR_MAP_NBYTES)
+    if step.action == CALL:
+        failure[0] = step.entry(packed, stream)
+        return 0 if failure[0] == NULL else CALL_FAILED
     return launch(calls, step.function, &step.dims, packed, step.nbytes, stream)
 
 
 cdef inline int run_step(
-    const Calls* calls, const Step* step, const uint64_t* slots, void* stream
+    const Calls* calls, const Step* step, const uint64_t* slots, void* stream, const char** failure
 ) noexcept nogil:
     cdef char usual[USUAL_PACKED]
     cdef char* packed
     cdef uint64_t value
     cdef int status
-    if step.action == LAUNCH:
-        if step.patch_count == 0:
-            return launch(calls, step.function, &step.dims, step.packed, step.nbytes, stream)
+    if step.action == LAUNCH and step.patch_count == 0:
+        return launch(calls, step.function, &step.dims, step.packed, step.nbytes, stream)
+    if step.action == LAUNCH or step.action == CALL:
         if step.nbytes <= USUAL_PACKED:
-            return launch_patched(calls, step, slots, usual, stream)
+            return run_patched(calls, step, slots, usual, stream, failure)
         packed = <char*>malloc(step.nbytes)
-        status = launch_patched(calls, step, slots, packed, stream) if packed else OUT_OF_MEMORY
+        if packed == NULL:
+            return OUT_OF_MEMORY
+        status = run_patched(calls, step, slots, packed, stream, failure)
         free(packed)
         return status
     value = value_of(step.target, slots)
@@ -122,14 +137,24 @@ cdef class Steps:
 
     def add_launch(self, Launcher kernel not None, bytes packed not None, patches, geometry):
         cdef Step* step = self.add(LAUNCH, len(packed))
-        known = bytearray(packed)
-        self.held += (kernel, known)
-        step.function, step.packed = &kernel.function, known
+        self.held.append(kernel)
+        step.function = &kernel.function
         step.dims.grid, step.dims.block = geometry.grid, geometry.block
         step.dims.shared = geometry.shared_nbytes
         step.dims.cooperative, step.dims.pdl = geometry.cooperative, geometry.pdl
         if geometry.cluster is not None:
             step.dims.cluster = geometry.cluster
+        self.set_arguments(step, packed, patches)
+
+    def add_call(self, entry, bytes packed not None, patches):
+        cdef Step* step = self.add(CALL, len(packed))
+        step.entry = <HostEntry>pointer(entry)
+        self.set_arguments(step, packed, patches)
+
+    cdef set_arguments(self, Step* step, bytes packed, patches):
+        known = bytearray(packed)
+        self.held.append(known)
+        step.packed = known
         step.patches = <Patch*>allocate(len(patches), sizeof(Patch))
         for kind, offset, nbytes, (slot, addend) in patches:
             reach = TENSOR_MAP_NBYTES if kind == TENSOR_MAP else nbytes
@@ -155,13 +180,16 @@ cdef class Steps:
         cdef Py_ssize_t index = 0
         cdef int64_t previous
         cdef int status = 0
+        cdef const char* failure = NULL
         cdef PyThreadState* thread = release_gil()
         previous = enter(calls)
         while status == 0 and index < self.count:
-            status = run_step(calls, &self.steps[index], slots, stream)
+            status = run_step(calls, &self.steps[index], slots, stream, &failure)
             index += 1
         leave(calls, previous)
         acquire_gil(thread)
+        if status == CALL_FAILED:
+            raise DeviceError(failure.decode("utf-8", "replace"))
         if status:
             self.driver.fail(status)
         return 0

@@ -11,6 +11,7 @@ from kernelrig.abi.signature import Binary
 from kernelrig.backends.protocol import Allocation, Code, Span
 from kernelrig.backends.traits import TRAITS
 from kernelrig.errors import unknown
+from kernelrig.launch.host_function import HostFunction
 from kernelrig.launch.kernel import Kernel
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.device import Device
@@ -75,6 +76,11 @@ class Module:
         raw = DeviceArray(self.device, Span(root, 0, 0), (root.nbytes,), np.dtype(np.uint8))
         dtype = dtype_of(known[name].dtype)
         return raw.window(0, root.nbytes // dtype.itemsize, dtype)
+
+    @functools.cached_property
+    def _host_functions(self) -> dict[str, HostFunction]:
+        host = self._binary.host
+        return {each.name: HostFunction(host, each) for each in host.functions} if host else {}
 
     def _replace(self, binary: Binary) -> None:
         backend = self.device._backend

@@ -1,4 +1,4 @@
-"""Checked launches, fills and copies, ready to run on whichever buffers they are given."""
+"""Checked launches, host calls, fills and copies, ready to run on any buffers."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ import msgspec
 from kernelrig.abi.signature import POINTER_NBYTES, Signature
 from kernelrig.backends.protocol import Function, Geometry, Queue, Span, Stream
 from kernelrig.launch import _fast, native
+from kernelrig.launch.host_function import HostFunction
 from kernelrig.memory.device import Device
 
 Slots: TypeAlias = Sequence[Span | bytes | None]  # a buffer, a scalar's bytes, or nothing
+_PATCH_KINDS = {"tensor_map": _fast.PatchKind.TENSOR_MAP, "stream": _fast.PatchKind.STREAM}
 
 
 class Ref(msgspec.Struct, frozen=True):
@@ -38,7 +40,7 @@ class Ref(msgspec.Struct, frozen=True):
 class Patch(msgspec.Struct, frozen=True):
     """A place in the packed arguments that each run fills in."""
 
-    kind: Literal["pointer", "scalar", "tensor_map"]
+    kind: Literal["pointer", "scalar", "tensor_map", "stream"]
     offset: int
     ref: Ref
 
@@ -57,6 +59,12 @@ class Launch(msgspec.Struct, frozen=True):
     geometry: Geometry
 
 
+class Call(msgspec.Struct, frozen=True):
+    function: HostFunction
+    packed: bytes
+    patches: tuple[Patch, ...]
+
+
 class Fill(msgspec.Struct, frozen=True):
     target: Ref
     pattern: bytes  # 1, 2 or 4 bytes
@@ -67,7 +75,7 @@ class Copy(msgspec.Struct, frozen=True):
     source: Ref
 
 
-Command: TypeAlias = Launch | Fill | Copy
+Command: TypeAlias = Launch | Call | Fill | Copy
 
 
 class Program:
@@ -93,6 +101,8 @@ class Program:
 
 
 def _does_something(command: Command) -> bool:
+    if isinstance(command, Call):
+        return True
     return all(command.geometry.grid) if isinstance(command, Launch) else command.target.nbytes > 0
 
 
@@ -106,6 +116,8 @@ def _compiled(driver: _fast.Driver, commands: Sequence[Command]) -> _fast.Steps:
         match command:
             case Launch(kernel, packed, patches, geometry):
                 steps.add_launch(kernel, packed, [_compiled_patch(p) for p in patches], geometry)
+            case Call(function, packed, patches):
+                steps.add_call(function.address, packed, [_compiled_patch(p) for p in patches])
             case Fill(target, pattern):
                 steps.add_fill(target.source(), target.nbytes, pattern)
             case Copy(target, source):
@@ -114,7 +126,7 @@ def _compiled(driver: _fast.Driver, commands: Sequence[Command]) -> _fast.Steps:
 
 
 def _compiled_patch(patch: Patch) -> tuple[_fast.PatchKind, int, int, tuple[int, int]]:
-    kind = _fast.PatchKind.TENSOR_MAP if patch.kind == "tensor_map" else _fast.PatchKind.VALUE
+    kind = _PATCH_KINDS.get(patch.kind, _fast.PatchKind.VALUE)
     nbytes = patch.ref.nbytes if patch.kind == "scalar" else POINTER_NBYTES
     return kind, patch.offset, nbytes, patch.ref.source()
 

@@ -1,4 +1,4 @@
-"""The `.krig` format: a header, then MessagePack. It holds data and device code, and no Python."""
+"""The `.krig` format: a header, then MessagePack. It holds data and binaries, and no Python."""
 
 import hashlib
 import struct
@@ -12,7 +12,7 @@ from kernelrig.abi.signature import Binary
 from kernelrig.errors import ArgumentError, FormatError
 from kernelrig.plan.coverage import Coverage
 from kernelrig.plan.interface import Interface
-from kernelrig.plan.model import LaunchStep, Plan
+from kernelrig.plan.model import CallStep, LaunchStep, Plan
 from kernelrig.plan.terms import Value
 
 FORMAT_VERSION = 2
@@ -66,6 +66,10 @@ class Entry(msgspec.Struct, frozen=True):
 class Bundle(msgspec.Struct, frozen=True):
     ops: tuple[Entry, ...]
     binaries: tuple[Binary, ...]
+
+    @property
+    def has_host_code(self) -> bool:
+        return any(binary.host for binary in self.binaries)
 
 
 class _FeatureList(msgspec.Struct):
@@ -144,6 +148,6 @@ def _check(entry: Entry, binaries: int) -> None:
 
 
 def _fits(variant: Variant, binaries: int) -> bool:
-    launches = (step for step in variant.plan.steps if isinstance(step, LaunchStep))
-    steps_fit = all(0 <= step.binary < len(variant.binaries) for step in launches)
+    of_code = (step for step in variant.plan.steps if isinstance(step, LaunchStep | CallStep))
+    steps_fit = all(0 <= step.binary < len(variant.binaries) for step in of_code)
     return steps_fit and all(0 <= place < binaries for place in variant.binaries)

@@ -63,6 +63,7 @@ class ShippedOp(CallableOp):
             for module in self._executable(device, index).modules:
                 for name in module.kernels:
                     module[name]
+                module._host_functions  # noqa: B018 - asking for them loads them
 
     def _select(self, device: Device, env: Values) -> Resolved:
         interface = self._interface

@@ -64,11 +64,13 @@ def load(
     key: str | None = None,
     eager: bool = False,
     device: Device | str | None = None,
+    host_code: bool = False,
 ) -> Library:
     """Open a `.krig` file, its bytes, or the bundle that an imported module embedded under `key`.
 
     Code reaches a device when it is first called there. `eager` loads all of it on `device` now,
-    which a graph capture needs.
+    which a graph capture needs. A bundle whose plans use `p.call` holds code that runs on the host
+    with all of this process's rights, and opens only with `host_code=True`.
     """
     if source is not None and key is not None:
         raise ArgumentError("load takes a file or key=, not both")
@@ -78,7 +80,13 @@ def load(
         data, name = bundle.read_file(Path(source)), str(source)
     else:
         data, name = _embedded(key or ""), f"the bundle embedded as {key!r}"
-    library = Library(bundle.decode(data, name))
+    contents = bundle.decode(data, name)
+    if contents.has_host_code and not host_code:
+        raise ArgumentError(
+            f"{name} holds host code, which can do all that this process can: if you trust it as "
+            "you would a Python package, pass host_code=True"
+        )
+    library = Library(contents)
     if eager:
         library._load_all(devices.device(device))
     return library

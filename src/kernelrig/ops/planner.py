@@ -47,6 +47,8 @@ class PlanKernel:
 
 
 class Planner:
+    stream = model.CallersStream()  # for a host function's `cudaStream_t` parameter
+
     def __init__(
         self,
         interface: Interface,
@@ -99,7 +101,10 @@ class Planner:
         source: Sources | None = None,
         defines: Mapping[str, object] | None = None,
     ) -> PlanKernel:
-        """A kernel for `launch`. `defines` replace the macros of the tunables and statics."""
+        """A kernel for `launch`, or a function for `call`.
+
+        `defines` replace the macros of the tunables and statics.
+        """
         return PlanKernel(name, self._binary_of(source, defines))
 
     def symbol(self, name: str, kernel: PlanKernel | None = None) -> model.Symbol:
@@ -135,6 +140,16 @@ class Planner:
                 flag("pdl", pdl),
             )
         )
+
+    def call(self, function: str | PlanKernel, *args: object) -> None:
+        """Call a host function, such as a launcher, of a source with `compiler="nvcc"`.
+
+        What it puts on the default stream runs on the caller's, which is also `p.stream`. A status
+        that is not zero, an exception or `exit()` fails the step.
+        """
+        if isinstance(function, str):
+            function = self.kernel(function)
+        self._add(model.CallStep(function.binary, function.name, tuple(map(self._operand, args))))
 
     def fill(self, target: PlanArray | model.Symbol, value: float) -> None:
         """Set each element of a contiguous array. A symbol takes 0, or a typed NumPy scalar."""
@@ -221,6 +236,8 @@ class Planner:
 
     def _operand(self, value: Any) -> model.Operand:
         if isinstance(value, model.Symbol | model.TensorMap | model.StructValue | None):
+            return value
+        if isinstance(value, model.CallersStream):
             return value
         if isinstance(value, PlanArray):
             return value._view

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kernelrig import workspace
 from kernelrig.abi.dtypes import dtype_of, scalar_bytes
-from kernelrig.abi.signature import Binary, Parameter
+from kernelrig.abi.signature import Binary, Parameter, Signature
 from kernelrig.backends.protocol import DeviceInfo, Streams, TensorMapLayout, TensorMaps
 from kernelrig.errors import ArgumentError, LimitError
 from kernelrig.launch import _fast, checks
 from kernelrig.launch.geometry import geometry_of
+from kernelrig.launch.host_function import HostFunction
 from kernelrig.launch.module import Module
-from kernelrig.launch.program import Command, Copy, Fill, Patch, Program, Ref
+from kernelrig.launch.program import Call, Command, Copy, Fill, Patch, Program, Ref
 from kernelrig.memory.array import shortest_pattern
 from kernelrig.memory.device import Device
 from kernelrig.memory.strides import contiguous_strides, same_layout
@@ -61,6 +62,10 @@ class Executable:
         self.device, self.interface, self.plan = device, interface, plan
         self.modules = [load(device, binary) for binary in binaries]
 
+    @property
+    def host_functions(self) -> list[HostFunction]:
+        return [each for module in self.modules for each in module._host_functions.values()]
+
     def lifetimes(self, env: Values) -> list[scratch.Lifetime]:
         return scratch.lifetimes(self.plan, env, self.device.info.base_alignment)
 
@@ -95,6 +100,8 @@ class _Resolver:
         match step:
             case model.LaunchStep():
                 yield from self._launch(step)
+            case model.CallStep():
+                yield self._call(step)
             case model.FillStep(target, element):
                 yield from _fill(self._contiguous(target, "fill"), shortest_pattern(element))
             case model.CopyStep(target, source):
@@ -153,12 +160,28 @@ class _Resolver:
         if not all(geometry.grid):
             return
         kernel = self._modules[step.binary][step.kernel]
+        yield kernel._command(*self._arguments_of(kernel.signature, step.args), geometry)
+
+    def _call(self, step: model.CallStep) -> Call:
+        function = self._modules[step.binary]._host_functions[step.function]
+        values, patches = self._arguments_of(function.signature, step.args)
+        packed = bytearray(
+            max((p.offset + p.nbytes for p in function.signature.parameters), default=0)
+        )
+        for offset, data in values.items():
+            packed[offset : offset + len(data)] = data
+        return Call(function, bytes(packed), tuple(patches))
+
+    def _arguments_of(
+        self, signature: Signature, args: Sequence[model.Operand]
+    ) -> tuple[dict[int, bytes], list[Patch]]:
+        """The bytes that are known now, by their offsets, and the places that are left open."""
         values, patches = {}, list[Patch]()
-        for parameter, operand in zip(checks.passed(kernel.signature), step.args, strict=True):
-            with checks.naming_parameter(kernel.signature, parameter):
+        for parameter, operand in zip(checks.passed(signature), args, strict=True):
+            with checks.naming_parameter(signature, parameter):
                 if data := self._argument(parameter, operand, patches):
                     values[parameter.offset] = data
-        yield kernel._command(values, patches, geometry)
+        return values, patches
 
     def _argument(
         self, parameter: Parameter, operand: model.Operand, patches: list[Patch]
@@ -183,6 +206,8 @@ class _Resolver:
             case model.ScalarArgument(name, dtype):
                 ref = Ref(self._slots[name], 0, dtype_of(dtype).itemsize)
                 patches.append(Patch("scalar", offset, ref))
+            case model.CallersStream():
+                patches.append(Patch("stream", offset, Ref(0, 0, 0)))
             case model.TensorMap(view):
                 patches.append(Patch("tensor_map", offset, self._ref(view)))
                 return self._tensor_map(operand)

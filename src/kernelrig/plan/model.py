@@ -67,8 +67,20 @@ class StructValue(msgspec.Struct, frozen=True, tag="struct"):
     fields: tuple[Field, ...]
 
 
+class CallersStream(msgspec.Struct, frozen=True, tag="stream"):
+    """The stream that the plan runs on, for a host function."""
+
+
 Operand: TypeAlias = (
-    View | Symbol | Number | ScalarArgument | Constant | TensorMap | StructValue | None
+    View
+    | Symbol
+    | Number
+    | ScalarArgument
+    | Constant
+    | TensorMap
+    | StructValue
+    | CallersStream
+    | None
 )
 
 
@@ -88,6 +100,17 @@ class LaunchStep(msgspec.Struct, frozen=True, tag="launch", omit_defaults=True):
             yield "launch attributes"
 
 
+class CallStep(msgspec.Struct, frozen=True, tag="call"):
+    """A call of one of a binary's host functions."""
+
+    binary: int
+    function: str
+    args: tuple[Operand, ...]
+
+    def _features(self) -> Iterator[str]:
+        yield "host calls"
+
+
 class FillStep(msgspec.Struct, frozen=True, tag="fill"):
     target: View | Symbol
     element: bytes
@@ -98,7 +121,7 @@ class CopyStep(msgspec.Struct, frozen=True, tag="copy"):
     source: View | Symbol
 
 
-Step: TypeAlias = LaunchStep | FillStep | CopyStep
+Step: TypeAlias = LaunchStep | CallStep | FillStep | CopyStep
 
 
 class Scratch(msgspec.Struct, frozen=True):

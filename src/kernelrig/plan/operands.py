@@ -12,13 +12,20 @@ from kernelrig.plan import model
 from kernelrig.plan.model import Constant, Operand
 
 TENSOR_MAP_NBYTES = 128
+_STREAM_POINTEE = "CUstream_st"
 
 
-def signature_of(step: model.LaunchStep, binaries: Sequence[Binary]) -> Signature:
-    known = {signature.name: signature for signature in binaries[step.binary].kernels}
-    if step.kernel not in known:
-        raise unknown("kernel", step.kernel, known)
-    return known[step.kernel]
+def signature_of(step: model.LaunchStep | model.CallStep, binaries: Sequence[Binary]) -> Signature:
+    binary = binaries[step.binary]
+    if isinstance(step, model.LaunchStep):
+        what, name, signatures = "kernel", step.kernel, binary.kernels
+    else:
+        what, name = "host function", step.function
+        signatures = binary.host.functions if binary.host else ()
+    known = {signature.name: signature for signature in signatures}
+    if name not in known:
+        raise unknown(what, name, known)
+    return known[name]
 
 
 def numpy_value(constant: Constant) -> object:
@@ -35,7 +42,12 @@ def check_step(step: model.Step, binaries: Sequence[Binary]) -> None:
             known = [variable.name for variable in binaries[part.binary].variables]
             if part.name not in known:
                 raise unknown("symbol", part.name, known)
+            _check_one_copy(binaries[part.binary], f"p.symbol({part.name!r})")
     if isinstance(step, model.LaunchStep):
+        _check_one_copy(binaries[step.binary], f"p.launch({step.kernel!r})")
+        if model.CallersStream() in step.args:
+            raise ArgumentError(f"p.stream is for p.call: {step.kernel} is launched on it anyway")
+    if isinstance(step, model.LaunchStep | model.CallStep):
         signature = signature_of(step, binaries)
         checks.check_count(signature, len(step.args))
         for parameter, operand in zip(checks.passed(signature), step.args, strict=True):
@@ -43,8 +55,22 @@ def check_step(step: model.Step, binaries: Sequence[Binary]) -> None:
                 _check_operand(parameter, operand)
 
 
+def _check_one_copy(binary: Binary, use: str) -> None:
+    if binary.host and binary.variables:
+        raise ArgumentError(
+            f"{use} and p.call would each have their own copy of the source's variable "
+            f"{binary.variables[0].name!r}: do this step in a host function too"
+        )
+
+
 def _check_operand(parameter: Parameter, operand: Operand) -> None:
+    is_stream = parameter.kind == "pointer" and parameter.type.spelling == _STREAM_POINTEE
     match operand:
+        case model.CallersStream():
+            if not is_stream and parameter.spelling != "void*":
+                raise ArgumentError("got p.stream")
+        case _ if is_stream and operand is not None:
+            raise ArgumentError("which is a cudaStream_t: pass p.stream")
         case model.View(dtype=dtype, shape=shape):
             sizes = tuple(size if isinstance(size, int) else 0 for size in shape)
             checks.check_elements(parameter, dtype_of(dtype), sizes, readonly=False)

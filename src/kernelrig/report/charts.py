@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelrig.measure.timing.result import Timing
 from kernelrig.plan import scratch
-from kernelrig.plan.model import CopyStep, FillStep, LaunchStep, Plan
+from kernelrig.plan.model import CallStep, FillStep, LaunchStep, Plan, Step
 from kernelrig.tune.results import Candidate, ProblemResult
 
 Figure: TypeAlias = dict[str, Any]
@@ -272,9 +272,11 @@ def workspace(plan: Plan, buffers: Sequence[scratch.Lifetime]) -> Figure:
     return {"data": [blocks], "layout": axes}
 
 
-def _step_name(step: LaunchStep | FillStep | CopyStep) -> str:
+def _step_name(step: Step) -> str:
     if isinstance(step, LaunchStep):
         return step.kernel
+    if isinstance(step, CallStep):
+        return step.function
     return "fill" if isinstance(step, FillStep) else "copy"
 
 
