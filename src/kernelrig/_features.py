@@ -17,9 +17,11 @@ from kernelrig.errors import FormatError
 
 KNOWN = frozenset(
     {
+        "float arithmetic",
         "host calls",
         "launch attributes",
         "outdated rows",
+        "views as another type",
     }
 )
 

@@ -1,3 +1,4 @@
+import math
 import operator
 
 import msgspec
@@ -50,8 +51,10 @@ def test_arithmetic_is_range_checked():
         (lambda n: 1 if n > 4 else 2, r"branch on `n > 4`.*p\.require"),
         (lambda n: min(n, 4), "kr.minimum"),
         (range, "cannot loop"),
-        (lambda n: n / 2, "integer arithmetic"),
-        (lambda n: n * 0.5, "integer arithmetic"),
+        (lambda n: term_of(n / 2), "got the float `n / 2`: divide with // or kr.cdiv"),
+        (lambda n: n // 0.5, "// takes integers"),
+        (math.sqrt, r"n \*\* 0\.5"),
+        (lambda n: n**10**9, "may nest"),
         (lambda n: sum([n] * 1000), "may nest"),
     ],
 )
@@ -66,3 +69,10 @@ def test_a_tilde_negates_a_condition_and_complements_a_mask():
     assert evaluate(term_of((n + step - 1) & ~(step - 1)), values) == 128
     assert evaluate(term_of(~((n > 5) & (step > 5))), values) == 0
     assert evaluate(term_of(~(n < 5)), values) == 1
+
+
+def test_a_power_is_an_integer_only_where_it_must_be():
+    (n,) = kr.symbols("n")
+    assert [evaluate(term_of(n**k), {"n": 3}) for k in (0, 1, 3)] == [1, 3, 27]
+    assert [evaluate(x._term, {"n": 4}) for x in (n**-1, n**0.5, 2**n)] == [0.25, 2.0, 16.0]
+    assert str((-2.0) ** n + 1) == "((-2.0) ** n) + 1"

@@ -70,6 +70,7 @@ cdef class Dispatcher(Callable):
 
     cdef Number numbers[MAX_SLOTS]
     cdef bint keyed[MAX_SLOTS]
+    cdef uint64_t key_version  # rises when a scalar joins the key, so that older routes never match
     cdef tuple keywords, defaults, returned
     cdef Py_ssize_t inputs, outputs
     cdef list recent  # (key, route) by a cheap hash: a hit builds no bytes object for `_routes`
@@ -80,20 +81,27 @@ cdef class Dispatcher(Callable):
         self.enter_at(call_op)
 
     def _prepare(self, inputs, outputs, returned):
-        """`inputs`: (name, number, keyed, default). `returned`: the inputs to return, if any."""
+        """`inputs`: (name, number, default). `returned`: the inputs to return, if any."""
         if len(inputs) + outputs >= MAX_SLOTS:
             raise ValueError(f"an op may have {MAX_SLOTS - 1} arguments")
-        for index, (_, number, keyed, _) in enumerate(inputs):
+        for index, (_, number, _) in enumerate(inputs):
             self.numbers[index] = Number(number[0], number[1], number[2], number[3])
-            self.keyed[index] = keyed
         names = [*[entry[0] for entry in inputs], "out", "workspace", "stream"]
         self.keywords = tuple(map(sys.intern, names))
-        self.defaults = tuple([entry[3] for entry in inputs])
+        self.defaults = tuple([entry[2] for entry in inputs])
         self.inputs, self.outputs, self.returned = len(inputs), outputs, returned
+
+    def _key_on_input(self, size_t index):
+        """Make the value of a scalar part of the key."""
+        if index >= MAX_SLOTS:
+            raise IndexError(index)
+        self.keyed[index] = True
+        self.key_version += 1
 
     cdef inline bint read(self, Call* call, PyObject** values, out, workspace) except -1:
         cdef Py_ssize_t index
         call.key[0] = (out is not None) | (workspace is not None) << 1
+        call.key[0] |= self.key_version << 2
         call.key_words, call.stream_reader = 1, NULL
         for index in range(self.inputs):
             value = self.defaults[index] if values[index] == NULL else <object>values[index]

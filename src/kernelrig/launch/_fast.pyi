@@ -20,6 +20,29 @@ class PatchKind(enum.IntEnum):
     VALUE = 0
     TENSOR_MAP = 1
     STREAM = 2
+    COMPUTED = 3
+
+class Operation(enum.IntEnum):
+    CONSTANT = 0
+    READ_FLOAT = 1
+    READ_SIGNED = 2
+    READ_UNSIGNED = 3
+    ADD = 4
+    SUBTRACT = 5
+    MULTIPLY = 6
+    DIVIDE = 7
+    POWER = 8
+    MINIMUM = 9
+    MAXIMUM = 10
+
+class Formula:
+    @staticmethod
+    def constant(value: float) -> Formula: ...
+    @staticmethod
+    def scalar(operation: Operation, slot: int, nbytes: int) -> Formula: ...
+    @staticmethod
+    def binary(operation: Operation, left: Formula, right: Formula) -> Formula: ...
+    def pack(self, values: list[int], nbytes: int) -> bytes: ...
 
 _Number: TypeAlias = tuple[Conversion, int, int, int]
 _Source: TypeAlias = tuple[int, int]
@@ -77,11 +100,14 @@ class Steps:
         self,
         kernel: Launcher,
         packed: bytes,
-        patches: Sequence[tuple[PatchKind, int, int, _Source]],
+        patches: Sequence[tuple[PatchKind, int, int, _Source | Formula]],
         geometry: Geometry,
     ) -> None: ...
     def add_call(
-        self, entry: int, packed: bytes, patches: Sequence[tuple[PatchKind, int, int, _Source]]
+        self,
+        entry: int,
+        packed: bytes,
+        patches: Sequence[tuple[PatchKind, int, int, _Source | Formula]],
     ) -> None: ...
     def add_fill(self, target: _Source, nbytes: int, pattern: bytes) -> None: ...
     def add_copy(self, target: _Source, source: _Source, nbytes: int) -> None: ...
@@ -103,10 +129,11 @@ class Dispatcher:
     _routes: dict[bytes, Route]
     def _prepare(
         self,
-        inputs: Sequence[tuple[str, _Number, bool, object]],
+        inputs: Sequence[tuple[str, _Number, object]],
         outputs: int,
         returned: tuple[int, ...],
     ) -> None: ...
+    def _key_on_input(self, index: int) -> None: ...
     def __call__(
         self, *args: Any, out: Any = None, workspace: Any = None, stream: Any = None, **named: Any
     ) -> Any: ...

@@ -15,7 +15,7 @@ from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.float cimport FLT_MAX
-from libc.math cimport fabs
+from libc.math cimport fabs, fmax, fmin, pow
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcmp, memcpy, memset
@@ -26,8 +26,10 @@ import sys
 cdef enum:
     MAX_PACKED = 32768  # CUDA's limit on a kernel's parameters, rounded up
     USUAL_PACKED = 2048  # parameters up to this size are packed on the stack
+    MAX_SLOTS = 64  # a slot holds one argument of an op: an address, or a scalar's bytes
 
 MAX_PACKED_NBYTES = MAX_PACKED
+MAX_SLOT_COUNT = MAX_SLOTS
 
 
 cdef void* allocate(size_t count, size_t size) except NULL:
@@ -37,9 +39,17 @@ cdef void* allocate(size_t count, size_t size) except NULL:
     return memory
 
 
+cdef int read_slots(list values, uint64_t* slots) except -1:
+    cdef Py_ssize_t index
+    for index in range(min(len(values), MAX_SLOTS)):
+        slots[index] = values[index]
+    return 0
+
+
 include "_calling.pxi"
 include "_arrays.pxi"
 include "_driver.pxi"
 include "_kernel.pxi"
+include "_formula.pxi"
 include "_program.pxi"
 include "_dispatch.pxi"

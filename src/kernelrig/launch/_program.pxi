@@ -12,14 +12,12 @@ cpdef enum PatchKind:
     VALUE
     TENSOR_MAP
     STREAM
+    COMPUTED
 
 cdef enum:
-    MAX_SLOTS = 64
     CALL_FAILED = -1  # beside the driver's statuses
     TENSOR_MAP_NBYTES = 128
     TENSOR_MAP_ALIGNMENT = 64
-
-MAX_SLOT_COUNT = MAX_SLOTS
 
 cdef struct Source:  # slots[slot] + addend; the addend alone if slot < 0
     int slot
@@ -30,6 +28,7 @@ cdef struct Patch:
     int offset
     int nbytes
     Source source
+    const Expression* formula  # in place of `source`, if the kind is COMPUTED
 
 # Returns null, or why the host function failed.
 ctypedef const char* (*HostEntry)(const char* packed, void* stream) noexcept nogil
@@ -66,6 +65,9 @@ cdef inline int run_patched(
     memcpy(packed, step.packed, step.nbytes)
     for index in range(step.patch_count):
         patch = &step.patches[index]
+        if patch.kind == COMPUTED:
+            write_computed(patch.formula, slots, packed + patch.offset, patch.nbytes)
+            continue
         value = <uintptr_t>stream if patch.kind == STREAM else value_of(patch.source, slots)
         if patch.kind != TENSOR_MAP:
             memcpy(packed + patch.offset, &value, patch.nbytes)
@@ -111,7 +113,7 @@ cdef inline int run_step(
 
 @cython.final
 cdef class Steps:
-    """The compiled form of a `Program`. A source is `(slot, addend)`."""
+    """The compiled form of a `Program`. A source is `(slot, addend)`, or a `Formula` in a patch."""
 
     cdef Driver driver
     cdef Step* steps
@@ -152,18 +154,23 @@ cdef class Steps:
         self.set_arguments(step, packed, patches)
 
     cdef set_arguments(self, Step* step, bytes packed, patches):
+        cdef const Expression* formula
         known = bytearray(packed)
-        self.held.append(known)
+        self.held += (known, patches)
         step.packed = known
         step.patches = <Patch*>allocate(len(patches), sizeof(Patch))
-        for kind, offset, nbytes, (slot, addend) in patches:
+        for kind, offset, nbytes, source in patches:
+            formula = &(<Formula?>source).root if kind == COMPUTED else NULL
+            slot, addend = (-1, 0) if kind == COMPUTED else source
             reach = TENSOR_MAP_NBYTES if kind == TENSOR_MAP else nbytes
             if not (0 <= offset <= len(packed) - reach and 0 <= nbytes <= 8 and slot < MAX_SLOTS):
                 raise ValueError(f"a patch at {offset} is outside the arguments")
             if kind == VALUE and slot < 0:
                 known[offset : offset + nbytes] = addend.to_bytes(nbytes, "little")
                 continue
-            step.patches[step.patch_count] = Patch(kind, offset, nbytes, Source(slot, addend))
+            step.patches[step.patch_count] = Patch(
+                kind, offset, nbytes, Source(slot, addend), formula
+            )
             step.patch_count += 1
 
     def add_fill(self, target, nbytes, bytes pattern not None):
@@ -196,9 +203,7 @@ cdef class Steps:
 
     def run(self, list values not None, stream):
         cdef uint64_t slots[MAX_SLOTS]
-        cdef Py_ssize_t index
-        for index in range(min(len(values), MAX_SLOTS)):
-            slots[index] = values[index]
+        read_slots(values, slots)
         self.execute(slots, pointer(stream))
 
 

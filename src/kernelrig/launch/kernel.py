@@ -15,7 +15,7 @@ from kernelrig.backends.protocol import Function, Geometry, Streams
 from kernelrig.errors import ArgumentError, LimitError, unknown
 from kernelrig.launch import _fast, checks, native
 from kernelrig.launch.geometry import check_attributes, check_limits, geometry_of
-from kernelrig.launch.program import Launch, LoadedKernel, Patch, Program, Ref
+from kernelrig.launch.program import Launch, LoadedKernel, Patch, Patches, Program, Ref
 from kernelrig.memory import dlpack, frameworks, ordering
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.device import Device
@@ -159,9 +159,7 @@ class Kernel(LoadedKernel):
             checks.check_alignment(parameter, array.alignment, self.device.info.base_alignment)
         return array
 
-    def _command(
-        self, values: Mapping[int, bytes], patches: Sequence[Patch], geometry: Geometry
-    ) -> Launch:
+    def _command(self, values: Mapping[int, bytes], patches: Patches, geometry: Geometry) -> Launch:
         """Check the limits and pack a launch. `values` are by offset; other slots are zero."""
         try:
             if self._local_buffers and not geometry.shared_nbytes:

@@ -45,6 +45,17 @@ class Patch(msgspec.Struct, frozen=True):
     ref: Ref
 
 
+class Computed(msgspec.Struct, frozen=True):
+    """A float or double in the packed arguments, which each run computes from its scalars."""
+
+    offset: int
+    nbytes: int
+    formula: _fast.Formula
+
+
+Patches: TypeAlias = Sequence[Patch | Computed]
+
+
 class LoadedKernel(_fast.Launcher):
     """What a program needs of a kernel. `_function` is replaced when its module is rebuilt."""
 
@@ -55,14 +66,14 @@ class LoadedKernel(_fast.Launcher):
 class Launch(msgspec.Struct, frozen=True):
     kernel: LoadedKernel
     packed: bytes
-    patches: tuple[Patch, ...]
+    patches: Patches
     geometry: Geometry
 
 
 class Call(msgspec.Struct, frozen=True):
     function: HostFunction
     packed: bytes
-    patches: tuple[Patch, ...]
+    patches: Patches
 
 
 class Fill(msgspec.Struct, frozen=True):
@@ -125,7 +136,11 @@ def _compiled(driver: _fast.Driver, commands: Sequence[Command]) -> _fast.Steps:
     return steps
 
 
-def _compiled_patch(patch: Patch) -> tuple[_fast.PatchKind, int, int, tuple[int, int]]:
+def _compiled_patch(
+    patch: Patch | Computed,
+) -> tuple[_fast.PatchKind, int, int, tuple[int, int] | _fast.Formula]:
+    if isinstance(patch, Computed):
+        return _fast.PatchKind.COMPUTED, patch.offset, patch.nbytes, patch.formula
     kind = _PATCH_KINDS.get(patch.kind, _fast.PatchKind.VALUE)
     nbytes = patch.ref.nbytes if patch.kind == "scalar" else POINTER_NBYTES
     return kind, patch.offset, nbytes, patch.ref.source()
@@ -134,7 +149,10 @@ def _compiled_patch(patch: Patch) -> tuple[_fast.PatchKind, int, int, tuple[int,
 def _unpacked_arguments(launch: Launch, slots: Slots) -> list[bytes | Span | int | None]:
     packed, buffers = bytearray(launch.packed), {}
     for patch in launch.patches:
-        if patch.kind == "pointer":
+        if isinstance(patch, Computed):
+            result = patch.formula.pack([*map(_word, slots)], patch.nbytes)
+            packed[patch.offset : patch.offset + patch.nbytes] = result
+        elif patch.kind == "pointer":
             buffers[patch.offset] = patch.ref.span(slots)
         else:
             scalar = cast(bytes, slots[cast(int, patch.ref.base)])

@@ -170,10 +170,22 @@ class Planner:
         types = {side.dtype for side in (target, source) if isinstance(side, PlanArray)}
         if len(types) > 1:
             raise ArgumentError(f"p.copy does not convert {source} to {target}")
-        self._add(model.CopyStep(self._target(target), _memory(source)))
+        self._add(model.CopyStep(self._target(target), self._memory(source)))
+
+    def _used(self, array: PlanArray) -> model.View:
+        """The view for a step, with the guards that it needs added to the plan."""
+        self.require(*array._guards)
+        return array._view
+
+    def _memory(self, value: PlanArray | model.Symbol) -> model.View | model.Symbol:
+        if not isinstance(value, PlanArray | model.Symbol):
+            raise ArgumentError(
+                f"expected an argument, scratch or p.symbol(...), got {value!r:.60}"
+            )
+        return self._used(value) if isinstance(value, PlanArray) else value
 
     def _target(self, target: PlanArray | model.Symbol) -> model.View | model.Symbol:
-        memory = _memory(target)
+        memory = self._memory(target)
         if getattr(memory, "space", None) == "argument" and memory.name in self._read_only:
             raise ArgumentError(f"{memory.name!r} is a kr.In, and may not be written")
         return memory
@@ -185,7 +197,8 @@ class Planner:
 
         It adds the guards that the hardware needs. Reads outside the array give zeros.
         """
-        itemsize = array.dtype.itemsize
+        if (itemsize := array.dtype.itemsize) not in (1, 2, 4, 8):
+            raise ArgumentError(f"a tensor map's elements have 1, 2, 4 or 8 bytes, got {array}")
         if not 1 <= len(box) == array.ndim <= 5 or not all(1 <= size <= 256 for size in box):
             raise ArgumentError(f"box= has 1 to 256 for each of up to 5 axes of {array}, got {box}")
         row_nbytes = box[-1] * itemsize
@@ -202,7 +215,7 @@ class Planner:
         self.require(array.aligned(16), columns > 0, (step == 1) | (columns == 1))
         for size, stride in outer:
             self.require(size > 0, (size == 1) | (stride > 0) & (stride * itemsize % 16 == 0))
-        return model.TensorMap(array._view, tuple(box), swizzle)
+        return model.TensorMap(self._used(array), tuple(box), swizzle)
 
     def struct(self, dtype: DTypeLike, /, **members: object) -> model.StructValue:
         """A struct passed by value, laid out as the structured `dtype`. A pointer is a uint64."""
@@ -240,7 +253,7 @@ class Planner:
         if isinstance(value, model.CallersStream):
             return value
         if isinstance(value, PlanArray):
-            return value._view
+            return self._used(value)
         if isinstance(value, Expr):
             if isinstance(value._term, str) and value._term in self._scalars:
                 return model.ScalarArgument(value._term, self._scalars[value._term])
@@ -251,12 +264,6 @@ class Planner:
         if isinstance(value, numbers.Real):
             return model.Number(int(value) if isinstance(value, int) else float(value))
         raise ArgumentError(f"a kernel cannot be passed {value!r:.60}")
-
-
-def _memory(value: PlanArray | model.Symbol) -> model.View | model.Symbol:
-    if not isinstance(value, PlanArray | model.Symbol):
-        raise ArgumentError(f"expected an argument, scratch or p.symbol(...), got {value!r:.60}")
-    return value._view if isinstance(value, PlanArray) else value
 
 
 def _dimensions(name: str, value: Size | Sequence[Size]) -> model.Terms:

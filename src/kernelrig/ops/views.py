@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from kernelrig.abi.dtypes import DType, dtype_of
+from kernelrig.abi.dtypes import DType, DTypeLike, dtype_of, kind_of
 from kernelrig.errors import ArgumentError
 from kernelrig.plan.executable import FULL_ALIGNMENT, alignment_symbol
 from kernelrig.plan.model import View
@@ -17,8 +17,9 @@ from kernelrig.plan.symbolic import Expr, Size, size_of, term_of
 class PlanArray:
     """An argument or scratch, with a symbolic shape. It slices like NumPy's, without steps."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, guards: tuple[Expr | bool, ...] = ()) -> None:
         self._view = view
+        self._guards = guards  # what a plan requires, if a step uses this array
 
     def __repr__(self) -> str:
         return f"<{self._view.name}: {self.dtype}{list(self.shape)}>"
@@ -65,6 +66,32 @@ class PlanArray:
         offset = Expr(view.offset) * self.dtype.itemsize
         return base >= nbytes if view.offset == 0 else (base >= nbytes) & (offset % nbytes == 0)
 
+    def view(self, dtype: DTypeLike) -> PlanArray:
+        """The same bytes as another type, which may be structured. The last axis changes length.
+
+        A step that uses it adds the guards that it needs, as for a contiguous last axis.
+        """
+        new = dtype_of(dtype)
+        name = f"V{new.itemsize}" if kind_of(new) == "struct" else new.name
+        view = msgspec.structs.replace(self._view, dtype=name, is_cast=True)
+        if new.itemsize == self.dtype.itemsize:
+            return PlanArray(view, self._guards)
+        if not (self.ndim and new.itemsize):
+            raise ArgumentError(f"{self} cannot be viewed as {new}, of {new.itemsize} bytes")
+        common = math.gcd(self.dtype.itemsize, new.itemsize)
+        times, divisor = self.dtype.itemsize // common, new.itemsize // common
+        *outer, (columns, step) = zip(self.shape, self.strides, strict=True)
+        offset = size_of(view.offset)
+        guards = [] if term_of(step) == 1 else [(step == 1) | (columns == 1)]
+        if divisor > 1:
+            guards += [columns % divisor == 0, offset % divisor == 0]
+            guards += [(size == 1) | (stride % divisor == 0) for size, stride in outer]
+        if new.alignment > self.dtype.alignment:
+            guards.append(self.aligned(new.alignment))
+        axes = [(size, stride * times // divisor) for size, stride in outer]
+        cast = PlanArray(view, (*self._guards, *guards))
+        return cast._with(offset * times // divisor, [*axes, (columns * times // divisor, 1)])
+
     def __getitem__(self, key: Size | slice | tuple[Size | slice | None, ...] | None) -> PlanArray:
         offset, kept = size_of(self._view.offset), list[tuple[Size, Size]]()
         axes = list(zip(self.shape, self.strides, strict=True))
@@ -92,7 +119,7 @@ class PlanArray:
     def _with(self, offset: Size, axes: list[tuple[Size, Size]]) -> PlanArray:
         shape, strides = (tuple(term_of(axis[part]) for axis in axes) for part in (0, 1))
         changed = {"offset": term_of(offset), "shape": shape, "strides": strides}
-        return PlanArray(msgspec.structs.replace(self._view, **changed))
+        return PlanArray(msgspec.structs.replace(self._view, **changed), self._guards)
 
 
 def _from_start(index: Size, size: Size) -> Size:

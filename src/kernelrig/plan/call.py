@@ -4,6 +4,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import msgspec
@@ -36,6 +37,16 @@ class Resolved(msgspec.Struct, frozen=True):
     explanation: str
 
 
+@dataclass(frozen=True)
+class _Request:
+    """What decides how a call runs. Requests that differ only in `unkeyed` scalars are equal."""
+
+    device: Device
+    arrays: _Arrays
+    keyed: tuple[tuple[str, Value], ...]
+    unkeyed: dict[str, Value] = field(compare=False)
+
+
 class _Call(msgspec.Struct, frozen=True):
     device: Device
     given: dict[str, Any]  # by name, as the caller passed them
@@ -58,19 +69,28 @@ class CallableOp(_fast.Dispatcher):
         in_shapes = {
             n for a in interface.arrays for t in a.shape + a.strides for n in symbols_in(t)
         }
-        self._keyed = {*keyed, *in_shapes}
+        self._keyed: set[str] = set()
         self._resolve = functools.lru_cache(CACHED_CALLS)(self._resolve_anew)
         self._routes_lock = threading.Lock()
         inputs = [
-            (s.name, native.POINTER, False, None)
+            (s.name, native.POINTER, None)
             if isinstance(s, ArraySpec)
-            else (s.name, native.number(dtype_of(s.dtype)), s.name in self._keyed, s.default)
+            else (s.name, native.number(dtype_of(s.dtype)), s.default)
             for s in interface.inputs
         ]
         self._updated = [spec.name for spec in interface.arrays if spec.role == "inout"]
         self._prepare(
             inputs, len(interface.outputs), tuple(map(interface.slots.__getitem__, self._updated))
         )
+        self._key_on({*keyed, *in_shapes})
+
+    def _key_on(self, names: Collection[str]) -> None:
+        """From now on, resolve a call anew for each value of the scalars among `names`."""
+        with self._routes_lock:
+            for spec in self._interface.scalars:
+                if spec.name in names and spec.name not in self._keyed:
+                    self._key_on_input(self._interface.slots[spec.name])
+                    self._keyed.add(spec.name)
 
     def __repr__(self) -> str:
         return f"<op {self.__name__}({', '.join(spec.name for spec in self._interface.inputs)})>"
@@ -216,25 +236,24 @@ class CallableOp(_fast.Dispatcher):
         )
         try:
             sizes = {name: value for name, value in given.items() if name not in interface.slots}
-            numbers = interface.checked(sizes) if sizes else {}
+            keyed, unkeyed = interface.checked(sizes) if sizes else {}, dict[str, Value]()
             for spec in interface.scalars:
-                seen = spec.rounded(given[spec.name])
-                numbers[spec.name] = seen if spec.name in self._keyed else 0
-            resolved = self._resolve(device, described, tuple(numbers.items()))
+                group = keyed if spec.name in self._keyed else unkeyed
+                group[spec.name] = spec.rounded(given[spec.name])
+            resolved = self._resolve(_Request(device, described, tuple(keyed.items()), unkeyed))
         except ArgumentError as error:
             raise type(error)(f"{self.__name__}: {error}") from None
         return _Call(device, given, arrays, resolved)
 
-    def _resolve_anew(
-        self, device: Device, arrays: _Arrays, numbers: tuple[tuple[str, Value], ...]
-    ) -> Resolved:
-        interface = self._interface
-        values = interface.bind({name: layout for name, layout, _ in arrays}, dict(numbers))
+    def _resolve_anew(self, request: _Request) -> Resolved:
+        interface, device, arrays = self._interface, request.device, request.arrays
+        numbers = dict(request.keyed) | request.unkeyed
+        values = interface.bind({name: layout for name, layout, _ in arrays}, numbers)
         values |= {alignment_symbol(name): alignment for name, _, alignment in arrays}
         return self._select(device, environment(interface, values, device.info))
 
     def _select(self, device: Device, env: Values) -> Resolved:
-        """What runs a call with these values."""
+        """What runs a call with these values. It must `_key_on` any scalar that it reads."""
         raise NotImplementedError
 
 

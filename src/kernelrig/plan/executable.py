@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kernelrig import workspace
-from kernelrig.abi.dtypes import dtype_of, scalar_bytes
+from kernelrig.abi.dtypes import DType, dtype_of, scalar_bytes
 from kernelrig.abi.signature import Binary, Parameter, Signature
 from kernelrig.backends.protocol import DeviceInfo, Streams, TensorMapLayout, TensorMaps
 from kernelrig.errors import ArgumentError, LimitError
@@ -12,14 +12,14 @@ from kernelrig.launch import _fast, checks
 from kernelrig.launch.geometry import geometry_of
 from kernelrig.launch.host_function import HostFunction
 from kernelrig.launch.module import Module
-from kernelrig.launch.program import Call, Command, Copy, Fill, Patch, Program, Ref
+from kernelrig.launch.program import Call, Command, Computed, Copy, Fill, Patch, Program, Ref
 from kernelrig.memory.array import shortest_pattern
 from kernelrig.memory.device import Device
 from kernelrig.memory.strides import contiguous_strides, same_layout
-from kernelrig.plan import model, operands, scratch
+from kernelrig.plan import formulas, model, operands, scratch
 from kernelrig.plan.interface import ArrayLayout, Interface
 from kernelrig.plan.model import Plan
-from kernelrig.plan.terms import Value, Values, evaluate, show
+from kernelrig.plan.terms import Term, Value, Values, evaluate, show
 
 FULL_ALIGNMENT = _fast.KEYED_ALIGNMENT  # what fresh memory has, and the most that a guard can ask
 DEVICE_FACTS = ("compute_units", "warp_size", "max_threads", "max_shared_nbytes")
@@ -87,7 +87,7 @@ class _Resolver:
     def __init__(self, executable: Executable, env: Values, places: Mapping[str, Ref]) -> None:
         self._device, self._modules = executable.device, executable.modules
         self._env, self._places = env, places
-        self._slots = executable.interface.slots
+        self._interface, self._slots = executable.interface, executable.interface.slots
         self._arguments = {
             spec.name: Ref(self._slots[spec.name], 0, spec.layout(env).span_nbytes)
             for spec in executable.interface.arrays
@@ -174,9 +174,9 @@ class _Resolver:
 
     def _arguments_of(
         self, signature: Signature, args: Sequence[model.Operand]
-    ) -> tuple[dict[int, bytes], list[Patch]]:
+    ) -> tuple[dict[int, bytes], list[Patch | Computed]]:
         """The bytes that are known now, by their offsets, and the places that are left open."""
-        values, patches = {}, list[Patch]()
+        values, patches = {}, list[Patch | Computed]()
         for parameter, operand in zip(checks.passed(signature), args, strict=True):
             with checks.naming_parameter(signature, parameter):
                 if data := self._argument(parameter, operand, patches):
@@ -184,13 +184,16 @@ class _Resolver:
         return values, patches
 
     def _argument(
-        self, parameter: Parameter, operand: model.Operand, patches: list[Patch]
+        self, parameter: Parameter, operand: model.Operand, patches: list[Patch | Computed]
     ) -> bytes:
-        """The bytes that are known now. What is left open goes to `patches`."""
+        """The bytes that are known now. What each run must fill in is added to `patches`."""
         match operand:
             case model.View() | model.Symbol() if (ref := self._ref(operand)).nbytes:
                 base_alignment = self._device.info.base_alignment
                 checks.check_alignment(parameter, self._alignment(operand, ref), base_alignment)
+            case model.Number(value) if formulas.reads_scalar(value, self._interface):
+                dtype = checks.value_dtype(parameter)
+                patches.append(self._computed(value, dtype, parameter.offset))
             case model.Number(value):
                 return checks.value_bytes(parameter, evaluate(value, self._env))
             case model.Constant():
@@ -199,7 +202,12 @@ class _Resolver:
                 return self._struct(operand, parameter.offset, patches)
         return self._patched(operand, parameter.offset, patches)
 
-    def _patched(self, operand: model.Operand, offset: int, patches: list[Patch]) -> bytes:
+    def _computed(self, term: Term, dtype: DType, offset: int) -> Computed:
+        return formulas.computed(term, dtype, offset, self._interface, self._env)
+
+    def _patched(
+        self, operand: model.Operand, offset: int, patches: list[Patch | Computed]
+    ) -> bytes:
         match operand:
             case model.View() | model.Symbol() if (ref := self._ref(operand)).nbytes:
                 patches.append(Patch("pointer", offset, ref))
@@ -213,13 +221,19 @@ class _Resolver:
                 return self._tensor_map(operand)
         return b""
 
-    def _struct(self, struct: model.StructValue, offset: int, patches: list[Patch]) -> bytes:
+    def _struct(
+        self, struct: model.StructValue, offset: int, patches: list[Patch | Computed]
+    ) -> bytes:
         packed = bytearray(struct.nbytes)
         for field in struct.fields:
             match field.value:
                 case model.Number(value):
+                    dtype, data = dtype_of(str(field.dtype)), b""
                     try:
-                        data = scalar_bytes(evaluate(value, self._env), dtype_of(str(field.dtype)))
+                        if formulas.reads_scalar(value, self._interface):
+                            patches.append(self._computed(value, dtype, offset + field.offset))
+                        else:
+                            data = scalar_bytes(evaluate(value, self._env), dtype)
                     except ArgumentError as error:
                         raise ArgumentError(
                             f"whose {field.name} is {field.dtype}, {error}"

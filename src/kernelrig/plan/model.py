@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from kernelrig.plan.formulas import fixed_parts
 from kernelrig.plan.terms import Node, Term, symbols_in
 
 MAX_STEPS = 4096
@@ -13,8 +14,11 @@ MAX_SCRATCH = 60
 Terms: TypeAlias = tuple[Term, ...]
 
 
-class View(msgspec.Struct, frozen=True, tag="view"):
-    """Part of an argument or of scratch. Offset and strides count elements."""
+class View(msgspec.Struct, frozen=True, tag="view", omit_defaults=True):
+    """Part of an argument or of scratch. Offset and strides count elements.
+
+    A view `is_cast` if the plan chose its `dtype`. Then a pointer to any struct may take it.
+    """
 
     space: Literal["argument", "scratch"]
     name: str
@@ -22,6 +26,11 @@ class View(msgspec.Struct, frozen=True, tag="view"):
     offset: Term
     shape: Terms
     strides: Terms
+    is_cast: bool = False
+
+    def _features(self) -> Iterator[str]:
+        if self.is_cast:
+            yield "views as another type"
 
 
 class Symbol(msgspec.Struct, frozen=True, tag="symbol"):
@@ -148,7 +157,10 @@ def parts(value: object) -> Iterator[object]:
 
 
 def symbols_used(plan: Plan) -> set[str]:
-    """Every name that the plan's arithmetic reads. A scalar that is only passed on is not one."""
+    """The names that are read to make a program, which so depends on their values.
+
+    A scalar is not among them if it only reaches kernels, as it is or through float arithmetic.
+    """
     found: list[Term] = list(plan.guards)
     for part in parts(plan):
         match part:
@@ -156,6 +168,8 @@ def symbols_used(plan: Plan) -> set[str]:
                 found += (offset, *shape, *strides)
             case LaunchStep(grid=grid, block=block, shared=shared, cluster=cluster):
                 found += (*grid, *block, shared, *(cluster or ()))
-            case Number(value=term) | Scratch(count=term):
+            case Number(value=term):
+                found += fixed_parts(term)
+            case Scratch(count=term):
                 found.append(term)
     return {name for term in found for name in symbols_in(term)}

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kernelrig.abi.dtypes import dtype_of
+from kernelrig.abi.dtypes import dtype_of, kind_of
 from kernelrig.abi.signature import Binary, Parameter, Signature
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.launch import checks
 from kernelrig.plan import model
 from kernelrig.plan.model import Constant, Operand
+from kernelrig.plan.terms import is_float_arithmetic, show
 
 TENSOR_MAP_NBYTES = 128
 _STREAM_POINTEE = "CUstream_st"
@@ -71,12 +72,20 @@ def _check_operand(parameter: Parameter, operand: Operand) -> None:
                 raise ArgumentError("got p.stream")
         case _ if is_stream and operand is not None:
             raise ArgumentError("which is a cudaStream_t: pass p.stream")
+        case model.View(is_cast=True) if (parameter.kind, parameter.type.kind) == (
+            "pointer",
+            "struct",
+        ):
+            pass
         case model.View(dtype=dtype, shape=shape):
             sizes = tuple(size if isinstance(size, int) else 0 for size in shape)
             checks.check_elements(parameter, dtype_of(dtype), sizes, readonly=False)
         case None | model.Symbol():
             if parameter.kind != "pointer":
                 raise ArgumentError("got a pointer")
+        case model.Number(value=value) if is_float_arithmetic(value):
+            if kind_of(checks.value_dtype(parameter)) != "float":
+                raise ArgumentError(f"got the float `{show(value)}`")
         case model.Number(value=value):
             checks.value_bytes(parameter, value if isinstance(value, int | float) else 0)
         case model.ScalarArgument(name=name, dtype=dtype):

@@ -1,10 +1,11 @@
-"""Sizes that are not known yet, with Python's operators."""
+"""Symbolic sizes and scalars, on which Python's operators build terms."""
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias, overload
+from typing import Any, NoReturn, TypeAlias, cast, overload
 
 import numpy as np
 
@@ -25,9 +26,9 @@ def _operator(op: Operator, *, reflected: bool = False) -> Callable[[Expr, Any],
 
 
 class Expr:
-    """An integer, or a scalar argument, whose value comes with each call."""
+    """A number that is known only at each call: a size, a scalar, or arithmetic on them."""
 
-    __array_ufunc__ = None  # NumPy's scalars must leave the arithmetic to us
+    __array_ufunc__ = None  # so that `np.int32(2) * n` calls `__rmul__`
 
     def __init__(self, term: Term, *, is_float: bool = False, depth: int = 1, nodes: int = 1):
         self._term = term
@@ -49,11 +50,20 @@ class Expr:
             "int: make it static, or bound it with p.require(...)"
         )
 
-    def __truediv__(self, other: object) -> NoReturn:
-        raise ArgumentError("a plan has integer arithmetic only: use // or kr.cdiv")
+    def __float__(self) -> NoReturn:
+        raise ArgumentError(
+            f"`{self}` is known only at each call, so float() and math cannot take it: use "
+            "operators, as in n * 1.0 or n ** 0.5"
+        )
+
+    def __pow__(self, exponent: Any) -> Expr:
+        """An integer only if the base is one and the exponent is a constant from 0 up."""
+        if not self._is_float and isinstance(exponent, numbers.Integral) and int(exponent) >= 0:
+            return _lift(math.prod(cast(Any, self) for _ in range(exponent)))
+        return _apply("f**", self, exponent)
 
     def __neg__(self) -> Expr:
-        return 0 - self
+        return -1.0 * self if self._is_float else 0 - self
 
     def __invert__(self) -> Expr:
         """The opposite of a condition. Of any other integer, its complement, as for a mask."""
@@ -71,7 +81,8 @@ class Expr:
     def __ne__(self, other: object) -> Expr:  # type: ignore[override]
         return _apply("!=", self, other)
 
-    __rtruediv__ = __truediv__
+    __truediv__, __rtruediv__ = _operator("f/"), _operator("f/", reflected=True)
+    __rpow__ = _operator("f**", reflected=True)
     __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
     __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
     __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
@@ -105,18 +116,22 @@ def _lift(value: object) -> Expr:
 def _apply(op: Operator, left: object, right: object) -> Expr:
     a, b = _lift(left), _lift(right)
     if op not in _COMPARISONS and (a._is_float or b._is_float):
-        raise ArgumentError(f"a plan has integer arithmetic only, and `{a} {op} {b}` has a float")
+        op = cast(Operator, f"f{op.removeprefix('f')}")
+        if op not in terms.FLOAT_OPERATORS:
+            raise ArgumentError(f"{op[1:]} takes integers, and `{a} {op[1:]} {b}` has a float")
     depth, nodes = 1 + max(a._depth, b._depth), 1 + a._nodes + b._nodes
     if depth > MAX_DEPTH or nodes > MAX_NODES:
         raise ArgumentError(f"an expression may nest {MAX_DEPTH} deep and have {MAX_NODES} parts")
-    return Expr(terms.combine(op, a._term, b._term), depth=depth, nodes=nodes)
+    term = terms.combine(op, a._term, b._term)
+    return Expr(term, is_float=op in terms.FLOAT_OPERATORS, depth=depth, nodes=nodes)
 
 
 def term_of(size: object) -> Term:
     """The term of an integer, symbolic or not."""
     lifted = _lift(size)
     if lifted._is_float:
-        raise ArgumentError(f"expected an integer, got {size!r}")
+        advice = ": divide with // or kr.cdiv" if getattr(lifted._term, "op", "") == "f/" else ""
+        raise ArgumentError(f"expected an integer, got the float `{size}`{advice}")
     return lifted._term
 
 
@@ -143,17 +158,18 @@ def cdiv(size: Size, step: Size) -> Size:
     return (size + (step - 1)) // step
 
 
-def minimum(first: Size, *others: Size) -> Size:
-    """`min` for sizes that may be symbolic."""
+def minimum(first: Size | float, *others: Size | float) -> Size:
+    """`min` for numbers that may be symbolic."""
     return _reduce("min", first, others)
 
 
-def maximum(first: Size, *others: Size) -> Size:
-    """`max` for sizes that may be symbolic."""
+def maximum(first: Size | float, *others: Size | float) -> Size:
+    """`max` for numbers that may be symbolic."""
     return _reduce("max", first, others)
 
 
-def _reduce(op: Operator, result: Size, others: tuple[Size, ...]) -> Size:
+def _reduce(op: Operator, result: Any, others: tuple[Size | float, ...]) -> Size:
     for other in others:
         result = _apply(op, result, other)
-    return result._term if isinstance(result, Expr) and isinstance(result._term, int) else result
+    is_constant = isinstance(result, Expr) and isinstance(result._term, int | float)
+    return cast(Size, result._term if is_constant else result)

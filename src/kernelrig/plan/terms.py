@@ -1,4 +1,8 @@
-"""Integer arithmetic over named sizes, as data. Evaluating it can run no other code."""
+"""Arithmetic over named sizes and scalars, as data. Evaluating it can run no other code.
+
+Integer operators are checked for range. Those that begin with "f" work on IEEE doubles, so they
+never fail: `1.0 / 0` is infinite.
+"""
 
 import itertools
 import operator
@@ -6,12 +10,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import msgspec
+import numpy as np
 
 from kernelrig.errors import ArgumentError
 
 Operator: TypeAlias = Literal[
-    "+", "-", "*", "//", "%", "min", "max", "==", "!=", "<", "<=", ">", ">=", "&", "|"
-]
+    "+", "-", "*", "//", "%", "min", "max", "==", "!=", "<", "<=", ">", ">=", "&", "|",
+    "f+", "f-", "f*", "f/", "f**", "fmin", "fmax",
+]  # fmt: skip
 Value: TypeAlias = bool | int | float | str  # a decoder takes no bool for an int
 Values: TypeAlias = Mapping[str, Value]
 
@@ -20,6 +26,10 @@ class Node(msgspec.Struct, frozen=True, array_like=True):
     op: Operator
     left: "Term"
     right: "Term"
+
+    def _features(self) -> Iterator[str]:
+        if self.op in FLOAT_OPERATORS:
+            yield "float arithmetic"
 
 
 Term: TypeAlias = bool | int | float | str | Node  # a string is a symbol
@@ -42,6 +52,19 @@ OPERATORS: dict[Operator, Callable[[Any, Any], Any]] = {
     "&": operator.and_,
     "|": operator.or_,
 }
+FLOAT_OPERATORS: dict[Operator, np.ufunc] = {
+    "f+": np.add,
+    "f-": np.subtract,
+    "f*": np.multiply,
+    "f/": np.divide,
+    "f**": np.float_power,
+    "fmin": np.fmin,
+    "fmax": np.fmax,
+}
+
+
+def is_float_arithmetic(term: Term) -> bool:
+    return isinstance(term, Node) and term.op in FLOAT_OPERATORS
 
 
 def same_value(one: Value | None, other: Value | None) -> bool:
@@ -63,6 +86,9 @@ def evaluate(term: Term, values: Values) -> Any:
             raise ArgumentError(f"{term} has no numeric value")
         return number
     left, right = evaluate(term.left, values), evaluate(term.right, values)
+    if term.op in FLOAT_OPERATORS:
+        with np.errstate(all="ignore"):
+            return float(FLOAT_OPERATORS[term.op](float(left), float(right)))
     try:
         result = int(OPERATORS[term.op](left, right))
     except (ArithmeticError, TypeError, ValueError):
@@ -73,9 +99,10 @@ def evaluate(term: Term, values: Values) -> Any:
 
 
 def combine(op: Operator, left: Term, right: Term) -> Term:
-    """`left op right`, folded where that is plain."""
+    """`left op right`, with constants folded, and integer identities such as `n * 1` removed."""
     if isinstance(left, int | float) and isinstance(right, int | float):
-        return int(evaluate(Node(op, left, right), {}))
+        folded: int | float = evaluate(Node(op, left, right), {})
+        return folded
     if (op, right) in (("+", 0), ("-", 0), ("*", 1), ("//", 1)):
         return left
     if (op, left) in (("+", 0), ("*", 1)):
@@ -127,15 +154,18 @@ def solve(term: Term, result: int, values: dict[str, Value]) -> None:
 def show(term: Term) -> str:
     if not isinstance(term, Node):
         return str(term)
-    if term.op in ("min", "max"):
-        return f"{term.op}({show(term.left)}, {show(term.right)})"
+    if (op := term.op.removeprefix("f")) in ("min", "max"):
+        return f"{op}({show(term.left)}, {show(term.right)})"
     left, right = (
-        f"({show(side)})" if isinstance(side, Node) and _binds_looser(side, term) else show(side)
+        f"({show(side)})" if _needs_parentheses(side, op) else show(side)
         for side in (term.left, term.right)
     )
-    return f"{left} {term.op} {right}"
+    return f"{left} {op} {right}"
 
 
-def _binds_looser(inner: Node, outer: Node) -> bool:
-    is_arithmetic = inner.op in ("+", "-", "*", "//", "%")
-    return inner.op not in ("min", "max") and not (is_arithmetic and outer.op[0] in "=!<>")
+def _needs_parentheses(operand: Term, outer: str) -> bool:
+    if not isinstance(operand, Node):
+        return outer == "**" and str(operand).startswith("-")
+    inner = operand.op.removeprefix("f")
+    is_arithmetic = inner in ("+", "-", "*", "/", "//", "%", "**")
+    return inner not in ("min", "max") and not (is_arithmetic and outer[0] in "=!<>")
