@@ -1,4 +1,4 @@
-"""CUDA and HIP C++: a binary with exact parameter types, from either run-time compiler."""
+"""CUDA and HIP C++: a binary with exact parameter types, from NVRTC, hiprtc or nvcc."""
 
 import functools
 import re
@@ -13,7 +13,7 @@ from kernelrig.abi.c_types import VOID, named_type
 from kernelrig.abi.code_object import CodeObject, KernelInfo
 from kernelrig.abi.declarations import pointer_type, split_parameters
 from kernelrig.abi.objects import read_objects
-from kernelrig.abi.signature import Binary, CType, Parameter, Signature, Variable
+from kernelrig.abi.signature import Binary, CType, HostCode, Parameter, Signature, Variable
 from kernelrig.compilers import cxx_names, cxx_text
 from kernelrig.compilers.snapshot import Snapshot
 from kernelrig.compilers.unit import Unit
@@ -32,10 +32,23 @@ class RuntimeCompiler(Protocol):
         """The code object, and the lowered name of each expression."""
 
 
-def build(unit: Unit, run: RuntimeCompiler) -> Binary:
+class HostBuilder(Protocol):
+    """What a compiler that takes host code adds, for a unit's `functions`."""
+
+    def with_entries(self, text: str) -> str: ...
+    def linked(self, parameters: Sequence[Sequence[Parameter]]) -> HostCode:
+        """After a run on the text of `with_entries`."""
+
+
+def cuda_target(unit: Unit) -> str:
+    """Only Hopper runs sm_90 code, so sm_90a adds its instructions and excludes no device."""
+    return unit.snapshot.arch or {"sm_90": "sm_90a"}.get(unit.arch, unit.arch)
+
+
+def build(unit: Unit, run: RuntimeCompiler, host: HostBuilder | None = None) -> Binary:
     text, headers = unit.snapshot.rendered(unit.defines)
-    for name in unit.kernels:
-        cxx_names.check(name, unit.snapshot)
+    for name, what in _named(unit):
+        cxx_names.check(name, unit.snapshot, what)
     compile_text = functools.partial(_compile, unit, run, headers)
     kernels, typed = list(unit.kernels), []
     if unit.everything:  # a first pass lists the kernels and variables
@@ -49,11 +62,13 @@ def build(unit: Unit, run: RuntimeCompiler) -> Binary:
         typed = [n for n in own_names if not cxx_text.is_member(unit.snapshot.code, n)]
     types = [f"decltype(&{name})" for name in kernels]
     types += [f"void (*)(decltype(&{name}))" for name in typed]
+    types += [f"kernelrig::as_kernel<decltype(&{name})>" for name in unit.functions]
     probes = [f"&kernelrig::probe<kernelrig::of<{each}>::type>" for each in types]
+    probed = _PROBE + (host.with_entries(text) if host else text)
     try:
-        found, lowered = compile_text(_PROBE + text, [*kernels, *probes])
+        found, lowered = compile_text(probed, [*kernels, *probes])
     except CompileError as error:
-        if "kernelrig::" in str(error):  # the probe failed too, which hides the cause
+        if re.search("kernelrig::(probe|of)", str(error)):  # it failed too, and hides the cause
             _raise_cause(unit, functools.partial(compile_text, text))
         raise
     described = [_parameters(name) for name in lowered[len(kernels) :]]
@@ -63,9 +78,15 @@ def build(unit: Unit, run: RuntimeCompiler) -> Binary:
         if symbol not in by_symbol:
             raise CompileError(f"{name} is not a __global__ function")
         signatures.append(_signature(name, by_symbol[symbol], parameters, unit.snapshot))
-    elements = {n: p[0].type for n, p in zip(typed, described[len(kernels) :], strict=True)}
+    elements = {n: p[0].type for n, p in zip(typed, described[len(kernels) :], strict=False)}
     own = variables(found, elements, unit.snapshot)
-    return Binary(unit.backend, found.arch, found.code, tuple(signatures), own)
+    linked = host.linked(described[-len(unit.functions) :]) if host else msgspec.UNSET
+    return Binary(unit.backend, found.arch, found.code, tuple(signatures), own, linked)
+
+
+def _named(unit: Unit) -> list[tuple[str, str]]:
+    """Each name that is asked for, with what it should be."""
+    return [(n, "kernel") for n in unit.kernels] + [(n, "host function") for n in unit.functions]
 
 
 def _compile(
@@ -100,16 +121,16 @@ def _macro_advice(unit: Unit, log: str) -> str:
 def _raise_cause(unit: Unit, compile_with: Callable[[Sequence[str]], object]) -> None:
     """Compile without the probe, to learn whether the source or a kernel's name is at fault."""
     compile_with([])
-    for name in unit.kernels:
+    for name, what in _named(unit):
         try:
-            compile_with([name])
+            compile_with([name if what == "kernel" else f"(decltype(&{name}))0"])
         except CompileError as error:
             candidates = cxx_text.functions(unit.snapshot.code, cxx_names.stem(name))
             if not candidates:
-                raise unknown("kernel", name, cxx_text.function_names(unit.snapshot.code)) from None
+                raise unknown(what, name, cxx_text.function_names(unit.snapshot.code)) from None
             reason = re.search(r"error\S*: (.*)", str(error))
             raise CompileError(
-                f"{name} does not name exactly one kernel: {reason[1] if reason else error}\n"
+                f"{name} does not name exactly one {what}: {reason[1] if reason else error}\n"
                 "Give its namespaces and template arguments; overloads need names of their own. "
                 f"The candidates are:{cxx_names.listed(candidates)}"
             ) from None

@@ -20,11 +20,11 @@ def stem(name: str) -> str:
     return name.partition("<")[0].strip().rpartition("::")[2]
 
 
-def check(name: str, snapshot: Snapshot) -> None:
+def check(name: str, snapshot: Snapshot, what: str = "kernel") -> None:
     """Refuse what is no name, or one that the source cannot have."""
     is_name = _NAME.fullmatch(name) and _is_balanced(name)
-    if not is_name or not snapshot.may_use(stem(name)):
-        raise unknown("kernel", name, cxx_text.function_names(snapshot.code))
+    if not is_name or not snapshot.may_declare(stem(name)):
+        raise unknown(what, name, cxx_text.function_names(snapshot.code))
 
 
 def _is_balanced(text: str) -> bool:

@@ -16,7 +16,7 @@ _NOT_A_TYPE = {"case", "const", "constexpr", "else", "new", "operator", "return"
 # A function's definition, whatever macro stands for its `__global__ void`.
 _DEFINITION = re.compile(
     r"\b(?!(?:if|for|while|switch|constexpr|__\w+__)\b)(\w+)\s*"
-    r"\(((?:[^(){};]|\([^(){};]*\)){0,20000}+)\)\s*\{"
+    r"\(((?:[^(){};]|\([^(){};]*\)){0,20000}+)\)\s*(?:noexcept\s*)?\{"
 )
 _SCOPE_EVENT = re.compile(r"\bnamespace\s+([\w:]+)\s*\{|[{}]")
 _TEMPLATE_HEAD = re.compile(r"\btemplate\s*<((?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*)>")

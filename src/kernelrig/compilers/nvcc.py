@@ -10,6 +10,7 @@ from kernelrig.abi import tools
 from kernelrig.abi.signature import Binary
 from kernelrig.compilers import cxx
 from kernelrig.compilers.build_folder import BuildFolder, build_folder
+from kernelrig.compilers.host_linking import HostLinker
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError, CompileError, Error
 
@@ -20,6 +21,8 @@ _OPTIONS = (
     "-Xcudafe=--orig_src_path_name=kernel.cu",
     "-Xcicc=--orig_src_path_name,kernel.cu",
 )
+# With a section for each function, the linker can leave out `main` and whatever only that needs.
+_HOST_OPTIONS = ("--compile", "-Xcompiler=-O2,-fPIC,-ffunction-sections,-fdata-sections")
 _ARCH_OPTION = re.compile(r"--?(arch|gpu-architecture|code|gpu-code|gencode|generate-code)\b")
 _LINKED_DEVICE_CODE = re.compile(r"--?(rdc|relocatable-device-code)[= ]true|-(dc|dlto)$")
 _ENVIRONMENT = ("NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH")
@@ -60,8 +63,7 @@ def _known_archs() -> list[str]:
 
 
 def _target(unit: Unit) -> str:
-    # No other chip runs sm_90 code, so Hopper's own instructions come free.
-    arch = unit.snapshot.arch or {"sm_90": "sm_90a"}.get(unit.arch, unit.arch)
+    arch = cxx.cuda_target(unit)
     if re.sub("[af]$", "", arch) not in _known_archs():
         raise Error(f"nvcc cannot compile for {arch}; it has: {', '.join(_known_archs())}")
     return arch
@@ -69,7 +71,8 @@ def _target(unit: Unit) -> str:
 
 def build(unit: Unit) -> Binary:
     with build_folder() as folder:
-        return cxx.build(unit, _Nvcc(folder, unit))
+        host = HostLinker(unit, folder, version(unit.arch)) if unit.functions else None
+        return cxx.build(unit, _Nvcc(folder, unit), host)
 
 
 class _Nvcc:
@@ -80,6 +83,7 @@ class _Nvcc:
         arch = _target(unit)
         self._command = [str(tools.require("nvcc")), *_OPTIONS]
         self._command.append(f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}")
+        self._command += _HOST_OPTIONS if unit.functions else ["--cubin"]
         for option in unit.snapshot.options:
             self._command += self._words(option)
 
@@ -107,10 +111,10 @@ class _Nvcc:
         for name, contents in files.items():
             (path / name).write_text(contents, encoding="utf-8")
         try:
-            self._folder.run(*self._command, "--cubin", "--keep", "kernel.cu")
+            self._folder.run(*self._command, "--keep", "kernel.cu")
         except CompileError as error:
             log = re.sub(r"kernelrig_system_\d+_", lambda link: self._links[link[0]], str(error))
             raise CompileError(log) from None
         lowered = dict(_LOWERED.findall((path / "kernel.ptx").read_text(errors="replace")))
-        code = (path / "kernel.cubin").read_bytes()
+        code = next(path.glob("kernel*.cubin")).read_bytes()
         return code, [lowered.get(str(index), "") for index in range(len(expressions))]

@@ -62,12 +62,11 @@ def build(unit: Unit) -> Binary:
 
 def _target(unit: Unit) -> str:
     known = _nvrtc().call("GetSupportedArchs")
-    match = re.fullmatch(r"sm_(\d+)[af]?", unit.snapshot.arch or unit.arch)
+    match = re.fullmatch(r"sm_(\d+)[af]?", arch := cxx.cuda_target(unit))
     if match is None or int(match[1]) not in known:
         listed = ", ".join(f"sm_{number}" for number in known)
-        raise Error(f"NVRTC cannot compile for {unit.snapshot.arch or unit.arch}; it has: {listed}")
-    # Only Hopper runs sm_90 code, so sm_90a adds its instructions and excludes no device.
-    return unit.snapshot.arch or {"sm_90": "sm_90a"}.get(unit.arch, unit.arch)
+        raise Error(f"NVRTC cannot compile for {arch}; it has: {listed}")
+    return arch
 
 
 def _run(

@@ -38,7 +38,10 @@ _C_TYPES = {  # for CUDA, HIP and OpenCL
 
 
 class Unit(msgspec.Struct, frozen=True):
-    """`kernels` must come out. `everything` adds all others that are no templates."""
+    """`kernels` must come out. `everything` adds all others that are no templates.
+
+    `functions` are the host functions to make callable, which only nvcc can.
+    """
 
     snapshot: Snapshot
     defines: dict[str, str]
@@ -46,6 +49,7 @@ class Unit(msgspec.Struct, frozen=True):
     backend: str
     arch: str
     everything: bool = False
+    functions: tuple[str, ...] = ()
 
     def key(self) -> str:
         return digest_of(self.snapshot.digest, msgspec.structs.astuple(self)[1:])
