@@ -309,8 +309,8 @@ def test_a_bomb_unpacks_no_further_than_its_header_says(method):
     ("data", "message"),
     [
         (b"", "expected a cubin"),
-        (b".version 8.0\n", "expected a cubin"),
-        (b"\x50\xed\x55\xba" + bytes(60), "nvcc -cubin"),
+        (b"__global__ void k() {}\n", "expected a cubin"),
+        (b"\x50\xed\x55\xba" + bytes(60), "fat binary of version 1"),
         (b"\x7fELF\x01\x01" + bytes(58), "64-bit"),
         (b"\x7fELF\x02\x01", "cut short"),
         (b"CCOB", "cut short"),

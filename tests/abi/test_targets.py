@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from kernelrig.abi.targets import backend_of, runs_on, specificity
+from kernelrig.abi.targets import assembles_for, backend_of, runs_on, specificity
 from kernelrig.errors import ArgumentError
 
 MI300 = "gfx942:sramecc+:xnack-"
@@ -51,3 +51,16 @@ def test_backend_of():
 def test_other_names_have_no_back_end(arch):
     with pytest.raises(ArgumentError, match="such as 'sm_90a'"):
         backend_of(arch)
+
+
+@pytest.mark.parametrize(
+    ("ptx", "suited", "unsuited"),
+    [
+        ("compute_80", ["sm_80", "sm_86", "sm_90a", "sm_120"], ["sm_75", "gfx942"]),
+        ("compute_90a", ["sm_90", "sm_90a"], ["sm_89", "sm_100"]),
+        ("compute_100f", ["sm_100", "sm_103"], ["sm_120"]),
+        ("sm_80", [], ["sm_80"]),
+    ],
+)
+def test_the_devices_that_ptx_suits(ptx, suited, unsuited):
+    assert [arch for arch in suited + unsuited if assembles_for(ptx, arch)] == suited

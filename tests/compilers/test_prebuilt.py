@@ -71,8 +71,29 @@ def test_a_kernel_answers_to_its_cxx_name_and_its_symbol(path, arch):
 def test_overloads_answer_only_to_their_symbols(path, arch):
     names = {kernel.name for kernel in build(kr.Source(path), arch, everything=True).kernels}
     assert {"axpy", "_Z5twicei", "_Z5twiced"} <= names
-    with pytest.raises(kr.ArgumentError, match=r"unknown kernel 'twice'.*_Z5twice"):
+    with pytest.raises(
+        kr.ArgumentError, match=r"(?s)unknown kernel 'twice'.*_Z5twicei, which is twice\(int"
+    ):
         build(kr.Source(path), arch, "twice")
+
+
+def test_a_name_may_be_spelled_as_in_the_source(arch, tmp_path):
+    text = """
+        #include <cuda_fp16.h>
+        enum Mode { fast };
+        template <bool> struct only_if { using type = void; };
+        namespace ns {
+        template <class T, unsigned N> __global__ typename only_if<(N > 0)>::type k(T*) {}
+        template <Mode> __global__ void moded() {}
+        }
+        """
+    names = ["ns::k<half, 8>", "ns::k<unsigned, 1>"]
+    compiled = build(kr.Source(text=text), arch, *names, "ns::moded<fast>")
+    (path := tmp_path / "kernels.bin").write_bytes(compiled.code)
+    loaded = build(kr.Source(path), arch, *names, "ns::moded<(Mode)0>")
+    assert [k.symbol for k in loaded.kernels] == [k.symbol for k in compiled.kernels]
+    with pytest.raises(kr.ArgumentError, match=r"(?s)candidates are:.*ns::k<__half, 8u>"):
+        build(kr.Source(path), arch, "k<half, 8>")
 
 
 @pytest.mark.parametrize(

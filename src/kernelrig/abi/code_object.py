@@ -39,7 +39,7 @@ class KernelInfo:
 
 @dataclass(frozen=True, repr=False)
 class CodeObject:
-    """A cubin or an AMD code object.
+    """A cubin, a module of PTX or an AMD code object.
 
     `symbols` are its `__constant__` and `__device__` data. `undefined` are the functions that it
     leaves to a linker or the driver.

@@ -49,7 +49,7 @@ class Elf:
             raise FormatError("expected a 64-bit little-endian ELF file, as GPU binaries are")
         self.data = data
         # Names and sections may overlap. This keeps the work linear in the size of the file.
-        self._budget_nbytes = 4 * len(data)
+        self._readable_nbytes = 4 * len(data)
         header = _records.Elf_Ehdr.parse(self._read(0, _HEADER_NBYTES))
         self.machine: str | int = header.e_machine
         self.is_linked: bool = header.e_type != "ET_REL"
@@ -117,7 +117,7 @@ class Elf:
         end = names.find(0, start)
         if end < 0:
             raise FormatError("a name lies outside its ELF string table")
-        self._spend(end - start)
+        self._count_read(end - start)
         try:
             return names[start:end].decode()
         except UnicodeDecodeError:
@@ -125,7 +125,7 @@ class Elf:
 
     def _read(self, offset: int, nbytes: int) -> bytes:
         self._check_range(offset, nbytes)
-        self._spend(nbytes)
+        self._count_read(nbytes)
         return self.data[offset : offset + nbytes]
 
     def _check_range(self, offset: int, nbytes: int) -> None:
@@ -135,9 +135,9 @@ class Elf:
                 f"and refers to {offset + nbytes}"
             )
 
-    def _spend(self, nbytes: int) -> None:
-        self._budget_nbytes -= nbytes
-        if self._budget_nbytes < 0:
+    def _count_read(self, nbytes: int) -> None:
+        self._readable_nbytes -= nbytes
+        if self._readable_nbytes < 0:
             raise FormatError("the ELF file is damaged: its names or sections overlap many times")
 
 

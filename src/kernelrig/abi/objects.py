@@ -1,38 +1,47 @@
-"""Reading any GPU binary: a cubin, an AMD code object, or an offload bundle of them."""
+"""Reading any GPU binary: a cubin, PTX, an AMD code object, or a container of several."""
 
-from kernelrig.abi import elf, offload
+from collections.abc import Sequence
+
+from kernelrig.abi import elf, fatbin, offload, ptx
 from kernelrig.abi.amdgpu import read_amdgpu
 from kernelrig.abi.code_object import CodeObject
 from kernelrig.abi.cubin import read_cubin
 from kernelrig.errors import FormatError
 
-_FATBIN_MAGIC = b"\x50\xed\x55\xba"
-
 
 def read_objects(data: bytes) -> tuple[CodeObject, ...]:
-    """The code objects in `data`: one, or one for each device entry of a bundle.
+    """The code objects in `data`: one, or one for each device entry of a container.
 
     Raises FormatError for anything damaged or unsupported.
     """
-    if not data.startswith((offload.PLAIN_MAGIC, offload.COMPRESSED_MAGIC)):
-        return (_read_object(data),)
+    if data.startswith(fatbin.MAGIC):
+        entries = fatbin.entries(data)
+        return _read_entries("the fat binary", entries, "no cubin or PTX: build it without LTO")
+    if data.startswith((offload.PLAIN_MAGIC, offload.COMPRESSED_MAGIC)):
+        return _read_entries("the offload bundle", offload.device_entries(data), "no device code")
+    return (_read_object(data),)
+
+
+def _read_entries(
+    container: str, entries: Sequence[tuple[str, bytes]], if_empty: str
+) -> tuple[CodeObject, ...]:
     objects = []
-    for name, code in offload.device_entries(data):
+    for name, code in entries:
         try:
             objects.append(_read_object(code))
         except FormatError as error:
-            raise FormatError(f"in the offload bundle's entry {name!r:.80}: {error}") from None
+            raise FormatError(f"in {container}'s entry {name!r:.80}: {error}") from None
     if not objects:
-        raise FormatError("the offload bundle holds no device code")
+        raise FormatError(f"{container} holds {if_empty}")
     return tuple(objects)
 
 
 def _read_object(data: bytes) -> CodeObject:
-    if data.startswith(_FATBIN_MAGIC):
-        raise FormatError("CUDA fat binaries are not supported: build a cubin with `nvcc -cubin`")
+    if ptx.is_ptx(data):
+        return ptx.read_ptx(data)
     if not data.startswith(elf.MAGIC):
         raise FormatError(
-            "expected a cubin, an AMD code object or a clang offload bundle, "
+            "expected a cubin, PTX, a fat binary, an AMD code object or a clang offload bundle, "
             f"got {len(data)} bytes that start with {data[:8]!r}"
         )
     file = elf.Elf(data)

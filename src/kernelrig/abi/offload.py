@@ -2,14 +2,13 @@
 
 import hashlib
 import struct
-import zlib
 
+from kernelrig.abi import compression
 from kernelrig.errors import FormatError
 
 PLAIN_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"
 MAX_ENTRIES = 1024
-MAX_UNPACKED_NBYTES = 256 << 20
 
 _COUNT = struct.Struct("<24xQ")
 _ENTRY = struct.Struct("<QQQ")  # offset, size, and the length of the name that follows
@@ -20,7 +19,7 @@ _COMPRESSED_HEADERS = {
     2: struct.Struct("<8xII8s"),
     3: struct.Struct("<8xQQ8s"),
 }
-_ZLIB, _ZSTD = 0, 1
+_METHODS: dict[int, compression.Method] = {0: "zlib", 1: "zstd"}
 
 
 def device_entries(data: bytes) -> list[tuple[str, bytes]]:
@@ -67,33 +66,18 @@ def _decompress(data: bytes) -> bytes:
     end = file_nbytes[0] if file_nbytes else len(data)
     if end > len(data):
         raise FormatError(f"the offload bundle is cut short: it has {len(data)} of {end} bytes")
-    if nbytes > MAX_UNPACKED_NBYTES:
-        raise FormatError(
-            f"the offload bundle unpacks to {nbytes} bytes: the limit is {MAX_UNPACKED_NBYTES}"
-        )
+    if method not in _METHODS:
+        raise FormatError(f"expected an offload bundle packed by zlib or zstd, got method {method}")
     _check_tail(data, end)
-    plain = _expand(data[header.size : end], method, nbytes + 1)
-    if len(plain) != nbytes or hashlib.md5(plain, usedforsecurity=False).digest()[:8] != digest:
-        raise FormatError("the offload bundle is damaged: its size or checksum does not match")
+    packed = data[header.size : end]
+    plain = compression.unpack("the offload bundle", packed, _METHODS[method], nbytes)
+    if hashlib.md5(plain, usedforsecurity=False).digest()[:8] != digest:
+        raise FormatError("the offload bundle is damaged: its checksum does not match")
     return plain
 
 
-def _expand(packed: bytes, method: int, max_nbytes: int) -> bytes:
-    import zstandard  # here, so that reading a cubin does not pay for it
-
-    try:
-        if method == _ZLIB:
-            return zlib.decompressobj().decompress(packed, max_nbytes)
-        if method == _ZSTD:
-            decompressor = zstandard.ZstdDecompressor(max_window_size=MAX_UNPACKED_NBYTES)
-            return decompressor.stream_reader(packed).read(max_nbytes)
-    except (zlib.error, zstandard.ZstdError) as error:
-        raise FormatError(f"the offload bundle's compressed data is damaged: {error}") from None
-    raise FormatError(f"expected an offload bundle packed by zlib or zstd, got method {method}")
-
-
 def _check_tail(data: bytes, end: int) -> None:
-    """Padding may follow a bundle. Anything else would be dropped in silence."""
+    """Padding may follow a bundle. Anything else is refused, as it would go unread."""
     if data.count(0, end) != len(data) - end:
         raise FormatError(
             f"more data follows the offload bundle, which ends at byte {end}: "

@@ -51,9 +51,23 @@ def runs_on(code_arch: str, device_arch: str) -> bool:
     return code_arch == device_arch
 
 
+def assembles_for(ptx_arch: str, device_arch: str) -> bool:
+    """Whether PTX for `ptx_arch`, such as "compute_80", can become code for this device.
+
+    Plain PTX suits every later device. With a suffix it has the same reach as a cubin.
+    """
+    real_arch = ptx_arch.replace("compute_", "sm_")
+    code, device = _CUDA.fullmatch(real_arch), _CUDA.fullmatch(device_arch)
+    if real_arch == ptx_arch or not code or not device:
+        return False
+    if code["suffix"]:
+        return runs_on(real_arch, device_arch)
+    return specificity(real_arch) <= specificity(device_arch)
+
+
 def specificity(arch: str) -> tuple[int, int]:
     """A sort key: of the binaries that run on a device, the greatest fits it most closely."""
-    if cuda := _CUDA.fullmatch(arch):
+    if cuda := _CUDA.fullmatch(arch.replace("compute_", "sm_")):
         return int(cuda["major"] + cuda["minor"]), ("", "f", "a").index(cuda["suffix"])
     if amd := _AMD.fullmatch(arch):
         return int(not amd["processor"].endswith("-generic")), len(_features(amd))

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 import typer
 from typer import Argument, Option
 
@@ -101,16 +102,22 @@ def _parameters(params: list[dict[str, Any]]) -> str:
 @app.command(epilog="Example: kernelrig inspect ops.krig")
 def inspect(
     file: Annotated[
-        Path, Argument(metavar="FILE", help="A cubin, AMD code object, offload bundle or .krig.")
+        Path,
+        Argument(
+            metavar="FILE",
+            help="A cubin, PTX, fat binary, AMD code object, offload bundle or .krig.",
+        ),
     ],
+    sass: Annotated[bool, Option("--sass", help="Also disassemble its machine code.")] = False,
     json: Json = False,
 ) -> None:
     """List the kernels in a binary, and the ops in a bundle."""
-    from kernelrig.library import inspection  # its readers are slow to import
+    from kernelrig.library import disassembly, inspection  # their readers are slow to import
 
     document = inspection.inspect(file)
+    listings = disassembly.disassemble(file) if sass else []
     if json:
-        print_json(document)
+        print_json(document | ({"disassembly": msgspec.to_builtins(listings)} if sass else {}))
         return
     for op in document.get("ops", ()):
         say(op["name"], "bold")
@@ -147,3 +154,6 @@ def inspect(
             for k in document["kernels"]
         ],
     )
+    for listing in listings:
+        say(f"\n{listing.arch} {listing.binary or ''}".rstrip(), "bold")
+        print(listing.text)

@@ -42,7 +42,7 @@ def _run(
     toolkit = rocm.file_of("hiprtc").parent.parent / "include"
     if (toolkit / "hip").is_dir():
         options.append(f"-I{toolkit}")
-    headers = {**std_headers.for_hiprtc(unit.snapshot.code), **headers}
+    headers = {**std_headers.for_hiprtc(unit.snapshot), **headers}
     return _hiprtc().compile(text, headers, expressions, options)
 
 

@@ -75,7 +75,7 @@ def _run(
     folders = _toolkit_headers()
     options = [f"-arch={_target(unit)}", *_OPTIONS, *(f"-I{folder}" for folder in folders)]
     runtime = next((path for each in folders if (path := each / "cuda_runtime.h").exists()), None)
-    headers = {**std_headers.for_nvrtc(unit.snapshot.code, runtime), **headers}
+    headers = {**std_headers.for_nvrtc(unit.snapshot, runtime), **headers}
     try:
         return _nvrtc().compile(text, headers, expressions, [*options, *unit.snapshot.options])
     except CompileError as error:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from kernelrig.abi import fatbin, offload, ptx
 from kernelrig.abi.signature import digest_of
 from kernelrig.compilers import system_files
 from kernelrig.compilers.directives import without_comments
@@ -21,7 +22,7 @@ from kernelrig.compilers.source import Source
 from kernelrig.compilers.system_files import SystemFiles
 from kernelrig.errors import ArgumentError
 
-_PREBUILT = (b"\x7fELF", b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")
+_PREBUILT = (b"\x7fELF", fatbin.MAGIC, offload.PLAIN_MAGIC, offload.COMPRESSED_MAGIC)
 _OPTION = re.compile(r"""\S(?:"[^"]*"|'[^']*'|(?!\s+-[-A-Za-z]).)*""", re.DOTALL)
 _FOLDER_OPTION = re.compile(r"(?:-I|--include-path=?|-isystem|-iquote|-idirafter) *(.*)")
 _MACRO_OPTION = re.compile(r"(?:-D|--define-macro=?) *(\w+(?:\([^)]*\))?)(?:=(.*))?")
@@ -99,7 +100,7 @@ def take(
     unasked = [] if source.compiler == "nvcc" else [Path.cwd()]  # OpenCL's compilers look there
     includes = Includes([*options.folders, *unasked], system_folders)
     data = includes.read(path) if source.text is None else source.text.encode()
-    if data.startswith(_PREBUILT):
+    if data.startswith(_PREBUILT) or ptx.is_ptx(data):
         return Snapshot(str(path), "", {}, (), source.arch, data, dict(source.signatures or {}))
     if source.signatures:
         raise ArgumentError(f"{path}: signatures= is for prebuilt code; a source has its own types")

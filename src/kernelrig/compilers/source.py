@@ -12,14 +12,19 @@ from kernelrig.errors import ArgumentError, unknown
 PathLike: TypeAlias = str | os.PathLike[str]
 
 # The back ends that a file with this suffix serves, unless its plan names them.
-SUFFIXES = {".cl": ("opencl",), ".cu": ("cuda", "hip"), ".hip": ("hip",), ".cubin": ("cuda",)}
+SUFFIXES = {
+    ".cl": ("opencl",),
+    ".cu": ("cuda", "hip"),
+    ".hip": ("hip",),
+    **dict.fromkeys((".cubin", ".fatbin", ".ptx"), ("cuda",)),
+}
 # The back end of each compiler that a source may ask for.
 COMPILERS = {"nvrtc": "cuda", "nvcc": "cuda", "hiprtc": "hip", "opencl": "opencl"}
 
 
 @dataclass(frozen=True)
 class Source:
-    """A source file, its `text`, or a prebuilt cubin, AMD code object or offload bundle.
+    """A source file, its `text`, or prebuilt code, such as a cubin, PTX or an AMD code object.
 
     `options` go to the compiler, and `include` lists folders of headers. `arch` overrides the
     device's. Prebuilt code carries no types, so `signatures` may declare them, as in

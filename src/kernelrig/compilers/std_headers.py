@@ -13,6 +13,7 @@ from importlib import resources
 from pathlib import Path
 
 from kernelrig.compilers import cxx_text
+from kernelrig.compilers.snapshot import Snapshot
 
 _MATH_CONSTANTS = {
     "M_E": math.e, "M_LOG2E": math.log2(math.e), "M_LOG10E": math.log10(math.e),
@@ -63,8 +64,9 @@ def header_of(name: str) -> str | None:
     return next((header for header, names in _NAMES.items() if names.fullmatch(name)), None)
 
 
-def for_nvrtc(code: str, runtime_header: Path | None) -> dict[str, str]:
-    """By name, for the source `code`. `runtime_header` is the path of the real cuda_runtime.h."""
+def for_nvrtc(snapshot: Snapshot, runtime_header: Path | None) -> dict[str, str]:
+    """Their texts, by name. `runtime_header` is the path of the real cuda_runtime.h."""
+    code = snapshot.code
     special_values = _macros(
         {
             "INFINITY": "__builtin_bit_cast(float, 0x7f800000)",
@@ -74,7 +76,7 @@ def for_nvrtc(code: str, runtime_header: Path | None) -> dict[str, str]:
     # Unlike the one in <cuda/std/cstddef>, it is a constant expression.
     offsetof = "#define offsetof(type, member) ((size_t)__INTADDR__(&((type*)0)->member))"
     runtime = f'#include "{runtime_header}"\n' if runtime_header else ""
-    runtime += "#include <stddef.h>\n#include <stdlib.h>\n" + _implied_includes(code)
+    runtime += "#include <stddef.h>\n#include <stdlib.h>\n" + _implied_includes(snapshot)
     runtime += _unless_provided(_DEPENDENT_LAUNCH, code)
     headers = {
         **_common(),
@@ -105,14 +107,17 @@ def for_nvrtc(code: str, runtime_header: Path | None) -> dict[str, str]:
     return {name: f"#pragma once\n{text}" for name, text in headers.items()}
 
 
-def for_hiprtc(code: str) -> dict[str, str]:
-    """By name, for the source `code`. The host's own <limits> and <new> work, if it has them."""
+def for_hiprtc(snapshot: Snapshot) -> dict[str, str]:
+    """Their texts, by name. The host's own <limits> and <new> work too, if it has them."""
+    code = snapshot.code
     libc = '#include "kernelrig_libc.h"\n'
     plain = ("assert.h", "cstdint", "limits.h", "stddef.h", "stdint.h", "stdio.h", "stdlib.h")
     return {
         **_common(),
         **dict.fromkeys(_BUILT_INTO_HIPRTC, "\n"),
-        **dict.fromkeys(("hip/hip_runtime.h", "cuda_runtime.h"), _implied_includes(code) + "\n"),
+        **dict.fromkeys(
+            ("hip/hip_runtime.h", "cuda_runtime.h"), _implied_includes(snapshot) + "\n"
+        ),
         **dict.fromkeys(plain, libc),
         "cstddef": libc + _in_std("ptrdiff_t", "size_t"),
         "float.h": libc + _unless_provided(_macros(_FLOAT_LIMITS), code),
@@ -138,15 +143,17 @@ def _common() -> dict[str, str]:
     }
 
 
-def _implied_includes(code: str) -> str:
+def _implied_includes(snapshot: Snapshot) -> str:
     """The headers that nvcc's cuda_runtime.h brings, if the source uses and lacks their names."""
-    if "_runtime.h" not in code:
+    code, has_system_headers = snapshot.code, snapshot.system is not None
+    if "_runtime.h" not in code and not has_system_headers:
         return ""
     words = set(re.findall(r"\w+", code))
     includes = ""
     for header in ("limits.h", "math.h", "stdint.h"):
         used = list(filter(_NAMES[header].fullmatch, words))
-        if used and not any(cxx_text.provides(code, n) for n in used):
+        is_needed = used or has_system_headers
+        if is_needed and not any(cxx_text.provides(code, n) for n in used):
             includes += f"#include <{header}>\n"
     return includes
 

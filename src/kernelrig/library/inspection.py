@@ -1,4 +1,4 @@
-"""What is inside a cubin, an AMD code object, an offload bundle or a `.krig`."""
+"""What is inside a cubin, PTX, a fat binary, an AMD code object, an offload bundle or a `.krig`."""
 
 import dataclasses
 import os
@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from kernelrig.abi.code_object import KernelInfo, ParamInfo
+from kernelrig.abi.code_object import CodeObject, KernelInfo, ParamInfo
 from kernelrig.abi.objects import read_objects
 from kernelrig.abi.signature import Binary
 from kernelrig.backends.traits import TRAITS
@@ -22,13 +22,18 @@ def inspect(source: str | os.PathLike[str] | bytes) -> dict[str, Any]:
     data = source if isinstance(source, bytes) else bundle.read_file(Path(source))
     if data.startswith(bundle.MAGIC[:4]):
         return describe(bundle.decode(data, name)) | {"format": bundle.version_in(data)}
+    found = objects_in(data, name)
+    return {"kernels": [msgspec.to_builtins(kernel) for each in found for kernel in each.kernels]}
+
+
+def objects_in(data: bytes, name: str) -> tuple[CodeObject, ...]:
+    """Like `read_objects`, with errors that name the file."""
     try:
-        found = read_objects(data)
+        return read_objects(data)
     except FormatError as error:
         is_wrapped = name.endswith((".py", ".whl", ".c"))
         hint = "; to see what was shipped, ship it as a .krig" if is_wrapped else ""
         raise FormatError(f"{name}: {error}{hint}") from None
-    return {"kernels": [msgspec.to_builtins(kernel) for each in found for kernel in each.kernels]}
 
 
 def describe(contents: Bundle) -> dict[str, Any]:
