@@ -5,7 +5,7 @@ import itertools
 import random
 import time
 
-from kernelrig.ops.user_code import Asker
+from kernelrig.ops.user_code import UserFunction
 from kernelrig.tune.space import Space
 
 # A GEMM's: tiles of a block and of a thread, threads that compute and that load, vector widths.
@@ -53,7 +53,7 @@ SAMPLES = 10_000
 
 
 def space_of(tunables):
-    return Space(tunables, [Asker.of(each, list(tunables)) for each in CONSTRAINTS], {})
+    return Space(tunables, [UserFunction.of(each, list(tunables)) for each in CONSTRAINTS], {})
 
 
 def row(task, count):

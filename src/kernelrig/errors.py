@@ -15,6 +15,12 @@ class LimitError(ArgumentError):
     """A launch asks for more than the device or the compiled kernel allows."""
 
 
+class UnknownNameError(ArgumentError):
+    """What `unknown` makes. `name` is the one that does not exist."""
+
+    name: str | None = None
+
+
 class OpError(Error):
     """The code of an op (its file, a plan, its inputs or its reference) is at fault."""
 
@@ -48,4 +54,6 @@ def unknown(what: str, name: object, known: Iterable[str]) -> ArgumentError:
     close = difflib.get_close_matches(str(name).casefold(), folded, n=1)
     hint = f"did you mean {folded[close[0]]!r}? " if close else ""
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-    return ArgumentError(f"unknown {what} {name!r}: {hint}there are: {listed or 'none'}")
+    error = UnknownNameError(f"unknown {what} {name!r}: {hint}there are: {listed or 'none'}")
+    error.name = str(name)
+    return error

@@ -131,9 +131,9 @@ VALUES = st.integers() | st.floats(allow_nan=False) | WORDS
 @settings(derandomize=True, max_examples=100)
 @given(st.dictionaries(st.sampled_from(["m", "BLOCK", "x.stride0"]), VALUES))
 def test_what_is_printed_can_be_given_back(values):
-    assert parsing.assignments([results.assignments(values)]) == values
+    assert parsing.parse_values([results.format_values(values)]) == values
 
 
 def test_numbers_may_be_written_in_many_ways():
-    values = parsing.assignments(["a = 1e3 b=0x10;c=1_000", "d=0.5,T=float16"])
+    values = parsing.parse_values(["a = 1e3 b=0x10;c=1_000", "d=0.5,T=float16"])
     assert values == {"a": 1000, "b": 16, "c": 1000, "d": 0.5, "T": "float16"}

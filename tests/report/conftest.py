@@ -8,7 +8,7 @@ from kernelrig.measure.timing.result import Timing
 from kernelrig.plan.interface import ArraySpec, Interface
 from kernelrig.plan.model import FillStep, Plan, Scratch, View
 from kernelrig.tune import Candidate, ProblemResult
-from kernelrig.tune.store import Store
+from kernelrig.tune.storage.store import Store
 
 
 class Make:

@@ -6,7 +6,7 @@ from portable import source
 
 import kernelrig as kr
 from kernelrig.ship import ship
-from kernelrig.tune.store import Store
+from kernelrig.tune.storage.store import Store
 
 SOURCE = source("KERNEL add(GLOBAL float* x, float step, int n) { if (ID < n) x[ID] += step; }")
 

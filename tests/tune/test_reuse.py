@@ -4,13 +4,14 @@ import json
 
 from tune.runs import OPS, command, copy_of_ops, edit, started
 
-from kernelrig.tune import load_results, probing
+from kernelrig.tune import load_results
+from kernelrig.tune.rounds import coverage
 
 MULTIPLYING, ADDING = {"multiplying 32", "multiplying 64"}, {"adding 32", "adding 64"}
 
 
 def test_an_edit_invalidates_what_it_touches_and_nothing_else(best, tmp_path, monkeypatch):
-    monkeypatch.setattr(probing, "probe", lambda bench, problem, setting, ranked: ranked)
+    monkeypatch.setattr(coverage, "probe", lambda bench, problem, setting, ranked: ranked)
     folder = copy_of_ops(tmp_path)
 
     def redone(file=None, old=None, new=None, status="ok"):

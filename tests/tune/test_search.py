@@ -5,12 +5,12 @@ from tune.runs import OPS
 
 import kernelrig as kr
 from kernelrig import tune
-from kernelrig.ops.user_code import Asker
+from kernelrig.ops.user_code import UserFunction
 from kernelrig.tune.search import Point, Sweep, Tpe
 from kernelrig.tune.space import Space
 
 SPACES = {
-    "tiled": Space({"A": [1, 2, 4], "B": ["x", "y"]}, [Asker(lambda A: A != 2, ("A",))], {}),
+    "tiled": Space({"A": [1, 2, 4], "B": ["x", "y"]}, [UserFunction(lambda A: A != 2, ("A",))], {}),
     "naive": Space({}, [], {}),
 }
 POINTS = {Point.of(name, config) for name, space in SPACES.items() for config in space}

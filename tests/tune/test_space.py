@@ -5,7 +5,7 @@ from unittest import mock
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelrig.ops.user_code import Asker
+from kernelrig.ops.user_code import UserFunction
 from kernelrig.tune import space
 from kernelrig.tune.space import Space
 
@@ -15,11 +15,13 @@ TUNABLES = st.dictionaries(
 
 
 def space_of(tunables, *constraints, **fixed):
-    return Space(tunables, [Asker.of(each, [*tunables, *fixed]) for each in constraints], fixed)
+    return Space(
+        tunables, [UserFunction.of(each, [*tunables, *fixed]) for each in constraints], fixed
+    )
 
 
 def sum_is_no_multiple(names, divisor):
-    return Asker(lambda **values: sum(values.values()) % divisor, tuple(names))
+    return UserFunction(lambda **values: sum(values.values()) % divisor, tuple(names))
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)

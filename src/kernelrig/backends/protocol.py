@@ -41,9 +41,14 @@ class DeviceInfo(msgspec.Struct, frozen=True):
         return f"{self.backend}:{self.index}"
 
     @property
+    def hardware(self) -> tuple[str, str, str, int]:
+        """Equal for one model of device, whatever its driver."""
+        return self.backend, self.name, self.arch, self.compute_units
+
+    @property
     def model(self) -> tuple[str, str, str, int, str]:
         """Equal for devices whose times may be compared."""
-        return self.backend, self.name, self.arch, self.compute_units, self.driver
+        return *self.hardware, self.driver
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -43,7 +44,9 @@ def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # as on stderr: a µ must not cost a run its table
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="kernelrig")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: complain(f"warning: {message}")
+            app(prog_name="kernelrig")
     except Error as error:
         complain(f"error: {error}")
         sys.exit(BAD_INPUT)

@@ -29,7 +29,7 @@ def op_named(word: str) -> Op:
     raise unknown("op", word, [*suites.BUILTINS, *files])
 
 
-def assignments(texts: Sequence[str]) -> dict[str, Value]:
+def parse_values(texts: Sequence[str]) -> dict[str, Value]:
     """`m=64,n=64,T=float16`. Spaces may stand for the commas, and "quotes" may hold either."""
     values: dict[str, Value] = {}
     for text in texts:
@@ -71,7 +71,7 @@ def _problem(op: Op, shape: dict[str, Value]) -> Problem:
 def problems(
     op: Op, shapes: Sequence[str], workload: Path | None, select: Sequence[str]
 ) -> list[Problem]:
-    found = [_problem(op, assignments([shape])) for shape in shapes]
+    found = [_problem(op, parse_values([shape])) for shape in shapes]
     if workload is None:
         if select:
             raise ArgumentError("--select picks from a --workload")

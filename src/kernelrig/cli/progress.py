@@ -8,12 +8,12 @@ from rich import progress as bars
 
 from kernelrig.cli.output import complain, console
 from kernelrig.tune import Progress
-from kernelrig.tune.results import assignments
+from kernelrig.tune.results import format_values
 
 
 def _title(event: Progress) -> str:
     problem = event.problem
-    return f"[{event.index + 1}/{event.problems}] {problem.label or assignments(problem.shape)}"
+    return f"[{event.index + 1}/{event.problems}] {problem.label or format_values(problem.shape)}"
 
 
 def _plain(event: Progress) -> None:

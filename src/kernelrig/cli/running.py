@@ -90,9 +90,9 @@ def check(
     json: Json = False,
 ) -> None:
     """Validate every configuration, and time none."""
-    loaded, fixed = parsing.op_named(op), parsing.assignments(config or ())
+    loaded, fixed = parsing.op_named(op), parsing.parse_values(config or ())
     if compile_only:
-        shapes = [parsing.assignments([text]) for text in shape or ()]
+        shapes = [parsing.parse_values([text]) for text in shape or ()]
         with prints_to_stderr():
             entries = tuning.compile_only(loaded, arch or (), shapes, plan=plan or (), config=fixed)
         _report_compiled(entries, json)
@@ -159,7 +159,7 @@ def bench(
             problems,
             device=device,
             plan=plan,
-            config=parsing.assignments(config or ()),
+            config=parsing.parse_values(config or ()),
             pattern=pattern,
             seed=seed,
             hot=hot,
@@ -206,7 +206,7 @@ def tune(
             problems,
             device=device,
             plan=plan,
-            config=parsing.assignments(config or ()),
+            config=parsing.parse_values(config or ()),
             results=results,
             search=search,
             budget=budget,

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from kernelrig.cli.output import Json, complain, print_json, print_table, say
 from kernelrig.errors import ArgumentError
 from kernelrig.plan.coverage import Coverage
-from kernelrig.tune.results import assignments
+from kernelrig.tune.results import format_values
 
 app = typer.Typer()
 
@@ -71,7 +71,14 @@ def ship(
             for each in shipment.served
         ]
         counts = {"variants": shipment.variants, "binaries": shipment.binaries}
-        print_json({"files": [*map(str, shipment.files)], **counts, "problems": problems})
+        print_json(
+            {
+                "files": [*map(str, shipment.files)],
+                **counts,
+                "problems": problems,
+                "warnings": shipment.warnings,
+            }
+        )
         return
     print_table(
         ["op", "problem", "device", "variant", ">µs", ">loss", "serves"],
@@ -124,10 +131,10 @@ def inspect(
         rows = []
         for row in op["table"]:
             variant = op["variants"][row["variant"]]
-            name = f"{variant['plan']} {assignments(variant['config'])}"
+            name = f"{variant['plan']} {format_values(variant['config'])}"
             role = "fallback" if row["fallback"] else "winner"
             rows.append(
-                (assignments(row["values"]), variant["arch"], name, role, f"{row['time_us']:.1f}")
+                (format_values(row["values"]), variant["arch"], name, role, f"{row['time_us']:.1f}")
             )
         print_table(["tuned at", "arch", "variant", "role", ">µs"], rows)
         say("")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from kernelrig.cli.output import print_table, say
 from kernelrig.plan.coverage import Coverage
 from kernelrig.tune import Candidate, Compiled, ProblemResult, Results
-from kernelrig.tune.results import assignments
+from kernelrig.tune.results import format_values
 
 _RANKED = 10
 _CAUSES = 20
@@ -127,8 +127,8 @@ def print_compiled(entries: Sequence[Compiled]) -> None:
         [
             (
                 entry.arch,
-                assignments(entry.statics),
-                f"{entry.plan} {assignments(entry.config)}",
+                format_values(entry.statics),
+                f"{entry.plan} {format_values(entry.config)}",
                 entry.status,
                 *(most(entry, name) for name in ("registers", "shared_nbytes", "spill_nbytes")),
             )

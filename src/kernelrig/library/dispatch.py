@@ -13,7 +13,7 @@ from kernelrig.memory.device import Device
 from kernelrig.plan.call import CallableOp, Resolved, resolve
 from kernelrig.plan.coverage import refusal
 from kernelrig.plan.executable import Executable, failed_guard
-from kernelrig.plan.terms import Values
+from kernelrig.plan.terms import Values, same_value
 
 _REASONS_SHOWN = 6
 
@@ -79,9 +79,12 @@ class ShippedOp(CallableOp):
             )
         others = (*interface.stride_symbols, *self._entry.keyed)
 
-        def remoteness(row: Row) -> tuple[bool, float, int]:
-            differences = sum(row.values[name] != env[name] for name in others)
-            return row.fallback, distance(interface.sizes, row.values, env), differences
+        def remoteness(row: Row) -> tuple[bool, bool, float, int, bool]:
+            """An outdated row comes after all current ones, except for its very own problem."""
+            differences = sum(not same_value(row.values[name], env[name]) for name in others)
+            apart, is_outdated = distance(interface.sizes, row.values, env), bool(row.outdated)
+            is_last_resort = is_outdated and bool(apart or differences)
+            return is_last_resort, row.fallback, apart, differences, is_outdated
 
         reasons: dict[str, None] = {}
         for row in sorted(rows, key=remoteness):
@@ -108,6 +111,7 @@ class ShippedOp(CallableOp):
         return (
             f"{self._entry.variants[row.variant]}: {'fallback' if row.fallback else match}, "
             f"tuned at {_spelled(sizes)} ({row.time_us:.4g} µs on {row.device})"
+            f"{', with an older source or driver' if row.outdated else ''}"
         )
 
 

@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Sequence
 
-from kernelrig.compilers import cache
 from kernelrig.errors import ArgumentError, NoVariantError, unknown
 from kernelrig.memory.device import Device
+from kernelrig.ops.building import Build
 from kernelrig.ops.planner import PlanDevice
 from kernelrig.ops.tracing import Algorithm, Tracer, suited
 from kernelrig.plan.call import CallableOp, Resolved, resolve
@@ -36,16 +36,13 @@ class BuiltOp(CallableOp):
         algorithm = suited(self._algorithms, target, self.__name__)[0]
         config = {name: choices[0] for name, choices in algorithm.tunables.items()}
         config |= self._config
-        for constraint in algorithm.constraints:
-            known = {**config, **dict(statics)}
-            if known.keys() >= set(constraint.names) and not constraint(known):
-                raise ArgumentError(f"{config} breaks a constraint of {algorithm.name}")
+        known = {**config, **dict(statics), "device": target}
+        if not all(constraint(known) for constraint in algorithm.constraints_among(known)):
+            raise ArgumentError(f"{config} breaks a constraint of {algorithm.name} on {device.id}")
         trace = Tracer(self._interface, target).trace(algorithm, config, dict(statics))
-        binaries = [cache.build(unit) for unit in trace.units]
-        trace.check(binaries)
-        return Executable(
-            device, self._interface, trace.plan, binaries
-        ), f"{algorithm.name} {config}"
+        built = Build(trace).result()
+        executable = Executable(device, self._interface, built.plan, built.binaries)
+        return executable, f"{algorithm.name} {config}"
 
     def _select(self, device: Device, env: Values) -> Resolved:
         executable, name = self._executable(device, tuple(self._interface.statics_in(env).items()))

@@ -1,21 +1,18 @@
-"""A hash of what a Python function computes, blind to comments, docstrings and where it stands."""
+"""A hash of what a Python function computes, whatever its comments, docstrings and position."""
 
 import contextlib
 import dis
 import functools
 import hashlib
-import importlib.util
 import re
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
-_STANDARD = re.escape(sysconfig.get_path("stdlib"))
-_INSTALLED = re.compile(rf"{_STANDARD}/|<frozen |.*/(site|dist)-packages/")
+from kernelrig.ops.imports import imported_by, is_installed
+
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _ABOUT_A_CLASS = (
     "__firstlineno__",
@@ -41,7 +38,7 @@ def is_users(module: object) -> bool:
     """Whether a module is one that its user edits, not an installed one."""
     known = vars(module) if isinstance(module, types.ModuleType) else {}
     path, name = known.get("__file__"), known.get("__name__")
-    return isinstance(path, str) and not _INSTALLED.match(path) and _package(name) != "kernelrig"
+    return isinstance(path, str) and not is_installed(path) and _package(name) != "kernelrig"
 
 
 def _package(module_name: str | None) -> str:
@@ -51,7 +48,7 @@ def _package(module_name: str | None) -> str:
 class _Walk:
     def __init__(self) -> None:
         self.digest = hashlib.sha256()
-        self._seen: dict[object, tuple[int, object]] = {}  # holding a value keeps its id its own
+        self._seen: dict[object, tuple[int, object]] = {}  # held, so that no id is reused
 
     def _write(self, text: str) -> None:
         self.digest.update(text.encode(errors="backslashreplace") + b"\0")
@@ -63,7 +60,7 @@ class _Walk:
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             self._write(f"{value.dtype}{value.shape}")
             self.digest.update(value.tobytes())
-        elif isinstance(value, tuple | frozenset):  # whether equal ones are shared is chance
+        elif isinstance(value, tuple | frozenset):  # Python may or may not share equal ones
             self._open(value, names, home)
         else:
             key = (id(value), names) if isinstance(value, types.ModuleType) else id(value)
@@ -77,7 +74,7 @@ class _Walk:
         if not isinstance(value, types.FunctionType):
             members = _members(value, names, home)
         elif _is_foreign(value, home):
-            module = value.__globals__.get("__name__")  # a wrapper's `__module__` is borrowed
+            module = value.__globals__.get("__name__")  # a wrapper copies another's `__module__`
             members = [module, value.__qualname__, vars(value).get("__wrapped__")]
         else:
             names = tuple(name for code in _nested(value.__code__) for name in code.co_names)
@@ -89,7 +86,7 @@ class _Walk:
 
 def _is_foreign(function: types.FunctionType, home: str | None) -> bool:
     """Whether it is a library's, or a library's decorator around something else."""
-    if not _INSTALLED.match(function.__code__.co_filename):
+    if not is_installed(function.__code__.co_filename):
         return False
     return "__wrapped__" in vars(function) or home not in (None, _package(function.__module__))
 
@@ -102,13 +99,14 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def _reached(function: types.FunctionType) -> list[object]:
-    steps = [step for code in _nested(function.__code__) for step in dis.get_instructions(code)]
+    codes = list(_nested(function.__code__))
+    steps = [step for code in codes for step in dis.get_instructions(code)]
     found: list[object] = [function.__code__, function.__defaults__, function.__kwdefaults__]
     found += [function.__globals__.get(s.argval) for s in steps if s.opname in _GLOBAL_LOADS]
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # not yet assigned
             found.append(cell.cell_contents)
-    return found + [_users_text(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
+    return [*found, *imported_by(codes, function.__globals__.get("__package__"))]
 
 
 def _program(code: types.CodeType) -> tuple[object, ...]:
@@ -117,15 +115,6 @@ def _program(code: types.CodeType) -> tuple[object, ...]:
         (step.opcode, code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.arg)
         for step in dis.get_instructions(code)
     )
-
-
-def _users_text(module_name: str) -> bytes | None:
-    """A module that a function imports for itself may not be loaded yet, so its file stands in."""
-    with contextlib.suppress(ImportError, ValueError, OSError):
-        spec = importlib.util.find_spec(_package(module_name))
-        if spec and spec.origin and spec.name != "kernelrig" and not _INSTALLED.match(spec.origin):
-            return Path(spec.origin).read_bytes()
-    return None
 
 
 def _members(value: object, names: tuple[str, ...], home: str | None) -> list[object]:
@@ -151,6 +140,10 @@ def _members(value: object, names: tuple[str, ...], home: str | None) -> list[ob
     if owner is None or is_users(owner) or isinstance(value, types.SimpleNamespace):
         attributes = getattr(value, "__dict__", {}).items()
         slots = [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
-        kin = value.__bases__ if isinstance(value, type) else type(value)
-        return [*(item for item in attributes if item[0] not in _ABOUT_A_CLASS), *slots, kin]
+        types_above = value.__bases__ if isinstance(value, type) else type(value)
+        return [
+            *(item for item in attributes if item[0] not in _ABOUT_A_CLASS),
+            *slots,
+            types_above,
+        ]
     return [getattr(value, "__wrapped__", None), re.sub(r" at 0x\w+", "", repr(value))]

@@ -7,7 +7,15 @@ from pathlib import Path
 from kernelrig.compilers.source import SUFFIXES, PathLike
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.op import Op
-from kernelrig.ops.user_code import blaming
+from kernelrig.ops.user_code import locating_errors
+
+_KERNEL_SUFFIXES = {*SUFFIXES, ".c", ".cc", ".cpp", ".cuh", ".h", ".hpp", ".co", ".hsaco"}
+# Much data is also valid Python, and whoever passes data does not expect it to run.
+_DATA_SUFFIXES = {
+    ".cfg", ".csv", ".db", ".gz", ".html", ".ini", ".ipynb", ".json", ".jsonl", ".krig", ".log",
+    ".md", ".npy", ".npz", ".pkl", ".pt", ".sqlite", ".toml", ".tsv", ".txt", ".whl", ".xml",
+    ".yaml", ".yml", ".zip",
+}  # fmt: skip
 
 
 def load_op(path: PathLike, name: str | None = None) -> Op:
@@ -15,16 +23,24 @@ def load_op(path: PathLike, name: str | None = None) -> Op:
     file = Path(path).resolve()
     if not file.is_file():
         raise ArgumentError(f"there is no op file {path}")
-    if file.suffix in SUFFIXES:
+    suffix = Path(path).suffix.lower()
+    if suffix in _DATA_SUFFIXES:
+        raise ArgumentError(
+            f"{path} is named like a data file, and was not run: an op is a Python file, or the "
+            "name of a built-in. A log goes after --workload, and a results file after --results"
+        )
+    if suffix in _KERNEL_SUFFIXES:
         raise ArgumentError(
             f"{path} is a kernel: give the Python file that describes it as a kr.Op "
             "(`kernelrig init NAME` writes one to start from)"
         )
     if str(file.parent) not in sys.path:  # so that it can import its neighbours, now and later
         sys.path.append(str(file.parent))
-    with blaming(str(file)):
+    with locating_errors(str(file)):
         found = runpy.run_path(str(file)).values()
     ops = {value.name: value for value in found if isinstance(value, Op)}
+    for op in ops.values():
+        op._entry_file = file
     if name is not None:
         if name not in ops:
             raise unknown(f"op in {path}", name, ops)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,10 +15,11 @@ from kernelrig import backends as known_backends
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.arguments import Argument, Statics, interface_of, plain_config, plain_values
 from kernelrig.ops.built import BuiltOp
+from kernelrig.ops.imports import is_installed
 from kernelrig.ops.planner import Sources
+from kernelrig.ops.reference import Criteria, Reference
 from kernelrig.ops.tracing import Algorithm
-from kernelrig.ops.truth import Reference, Truth
-from kernelrig.ops.user_code import Asker, name_of
+from kernelrig.ops.user_code import UserFunction, name_of
 from kernelrig.plan.call import CallableOp
 from kernelrig.plan.terms import Value, same_value, symbols_in
 
@@ -46,8 +48,9 @@ class Op:
         self._interface = interface_of(name, args, static or {})
         self._source, self._file = _checked(source), _callers_file()
         self._folder = _folder_of(self._file)
+        self._entry_file = self._file  # what a command line must name to get this op
         self._algorithms: dict[str, Algorithm] = {}
-        self._truth = Truth(self._interface)
+        self._criteria = Criteria(self._interface)
 
     def __repr__(self) -> str:
         return f"<Op {self.name}>"
@@ -100,19 +103,22 @@ class Op:
                 )
         if "p" not in names and any("p" in inspect.signature(c).parameters for c in constraints):
             raise ArgumentError("write @op.plan() with its parentheses")
-        checks = tuple(Asker.of(c, [*choices, *self._numbers(), "device"]) for c in constraints)
+        checks = tuple(
+            UserFunction.of(c, [*choices, *self._numbers(), "device"]) for c in constraints
+        )
         folder = self._folder if source is None else _folder_of(_callers_file())
 
         def add(function: Function) -> Function:
             name = name_of(function)
-            asker = Asker.of(function, [*names, *choices], skip=1)
+            self._entry_file = _running_file() or self._entry_file
+            user_function = UserFunction.of(function, [*names, *choices], skip=1)
             earlier = self._algorithms.get(name)
             # A notebook's cell may run again, but in a file the first plan would be lost unseen.
-            if earlier and earlier.function.filename == asker.filename == str(self._file):
+            if earlier and earlier.function.filename == user_function.filename == str(self._file):
                 raise ArgumentError(f"{self.name} has two plans named {name}: rename one")
             self._algorithms[name] = Algorithm(
                 name,
-                asker,
+                user_function,
                 _checked(source) or self._source,
                 folder,
                 choices,
@@ -148,10 +154,12 @@ class Op:
 
         def add(function: Function) -> Function:
             if on == "plan":
-                asker = Asker.of(function, self._names("in", "out", "inout"), skip=1)
+                user_function = UserFunction.of(function, self._names("in", "out", "inout"), skip=1)
             else:
-                asker = Asker.of(function, self._names("in", "inout"))
-            self._truth.references[on] = Reference(asker, rtol, atol, mismatches, allow_nan)
+                user_function = UserFunction.of(function, self._names("in", "inout"))
+            self._criteria.references[on] = Reference(
+                user_function, rtol, atol, mismatches, allow_nan
+            )
             return function
 
         return add
@@ -161,7 +169,7 @@ class Op:
         _refuse_positional("inputs", misplaced)
 
         def add(function: Function) -> Function:
-            self._truth.inputs = Asker.of(function, ["rng", *self._numbers()])
+            self._criteria.inputs = UserFunction.of(function, ["rng", *self._numbers()])
             return function
 
         return add
@@ -175,7 +183,9 @@ class Op:
             raise unknown("kind of baseline", on, ("numpy", "torch"))
 
         def add(function: Function) -> Function:
-            self._truth.baselines[on] = Asker.of(function, self._names("in", "out", "inout"))
+            self._criteria.baselines[on] = UserFunction.of(
+                function, self._names("in", "out", "inout")
+            )
             return function
 
         return add
@@ -185,7 +195,7 @@ class Op:
         _refuse_positional("flops", misplaced)
 
         def add(function: Function) -> Function:
-            self._truth.flops = Asker.of(function, self._numbers())
+            self._criteria.flops = UserFunction.of(function, self._numbers())
             return function
 
         return add
@@ -195,7 +205,7 @@ class Op:
         _refuse_positional("nbytes", misplaced)
 
         def add(function: Function) -> Function:
-            self._truth.nbytes = Asker.of(function, self._numbers())
+            self._criteria.nbytes = UserFunction.of(function, self._numbers())
             return function
 
         return add
@@ -226,7 +236,7 @@ class Op:
         return [a for a in self._algorithms.values() if not names or a.name in names]
 
     def _reference_plan(self) -> Algorithm | None:
-        reference = self._truth.references.get("plan")
+        reference = self._criteria.references.get("plan")
         if reference is None:
             return None
         return Algorithm("reference", reference.function, self._source, self._folder)
@@ -277,6 +287,14 @@ def _callers_file() -> Path | None:
     """The file two frames up. A notebook or a shell has none."""
     path = Path(sys._getframe(2).f_globals.get("__file__", "."))
     return path.resolve() if path.is_file() else None
+
+
+def _running_file() -> Path | None:
+    """The user's file whose top level is running now, even if through a helper module."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    top = next((frame for frame in frames if frame.f_code.co_name == "<module>"), None)
+    path = Path(top.f_globals.get("__file__", ".") if top else ".")
+    return path.resolve() if path.suffix == ".py" and not is_installed(str(path)) else None
 
 
 def _folder_of(file: Path | None) -> Path:

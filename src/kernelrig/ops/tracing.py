@@ -3,23 +3,23 @@
 import functools
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelrig.abi import targets
 from kernelrig.abi.dtypes import dtype_of, kind_of
-from kernelrig.abi.signature import Binary
+from kernelrig.abi.signature import digest_of
 from kernelrig.backends import NAMES
 from kernelrig.compilers import snapshot
 from kernelrig.compilers.snapshot import Snapshot
 from kernelrig.compilers.source import Source, backends_of, source_of
 from kernelrig.compilers.unit import Unit, macros, type_macros
-from kernelrig.errors import ArgumentError, OpError, unknown
+from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.planner import PlanDevice, Planner, Sources
-from kernelrig.ops.user_code import Asker
+from kernelrig.ops.user_code import UserFunction
 from kernelrig.ops.views import PlanArray
-from kernelrig.plan import model, operands
+from kernelrig.plan import model
 from kernelrig.plan.interface import Interface, element_type
 from kernelrig.plan.symbolic import Expr
 from kernelrig.plan.terms import Value, Values, substitute
@@ -30,11 +30,11 @@ class Algorithm:
     """One `@op.plan` function."""
 
     name: str
-    function: Asker
+    function: UserFunction
     source: Sources | None
     folder: Path
     tunables: dict[str, tuple[Value, ...]] = field(default_factory=dict)
-    constraints: tuple[Asker, ...] = ()
+    constraints: tuple[UserFunction, ...] = ()
     backends: tuple[str, ...] = ()
     archs: tuple[str, ...] = ()
     kind: str | None = None
@@ -50,6 +50,11 @@ class Algorithm:
             and any(_includes(arch, device.arch) for arch in self.archs or (device.arch,))
             and self.kind in (None, device.kind)
         )
+
+    def constraints_among(self, known: Collection[str]) -> list[UserFunction]:
+        """The constraints that ask only for tunables, `device` and the `known` names."""
+        available = {"device", *self.tunables, *known}
+        return [each for each in self.constraints if available.issuperset(each.names)]
 
     def check_config(self, config: Values) -> None:
         for name in config:
@@ -83,13 +88,10 @@ class Trace:
     units: tuple[Unit, ...]
     places: tuple[str, ...]  # the file and line of each step
 
-    def check(self, binaries: Sequence[Binary]) -> None:
-        """Raise OpError if a launch does not fit its kernel."""
-        for step, place in zip(self.plan.steps, self.places, strict=True):
-            try:
-                operands.check_step(step, binaries)
-            except ArgumentError as error:
-                raise OpError(f"{place}: {error}") from None
+    @property
+    def source_digest(self) -> str:
+        """Of the text that it compiles, wherever that lies and whichever compiler reads it."""
+        return digest_of([unit.snapshot.content_digest for unit in self.units])
 
 
 class Tracer:
@@ -130,6 +132,13 @@ class Tracer:
             for index, (taken, defines) in enumerate(builds)
         )
         return Trace(plan, tuple(units), tuple(places))
+
+    def source_digest(self, algorithm: Algorithm) -> str:
+        """Of the plan's own `source=`. Empty where it has none, or that cannot be read."""
+        try:
+            return self._snapshot(self._source(algorithm.source), algorithm.folder).content_digest
+        except ArgumentError:
+            return ""
 
     def _source(self, source: Sources | None) -> Source:
         chosen = source.get(self.device.backend) if isinstance(source, Mapping) else source

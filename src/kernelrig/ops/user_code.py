@@ -1,4 +1,4 @@
-"""Calling the functions of an op file, and blaming the right line when they fail."""
+"""Calling the functions of an op file, and naming the line at which one fails."""
 
 import contextlib
 import inspect
@@ -11,7 +11,7 @@ from kernelrig.errors import DeviceMemoryError, Error, OpError, unknown
 
 
 @contextlib.contextmanager
-def blaming(filename: str, line: int | None = None) -> Iterator[None]:
+def locating_errors(filename: str, line: int | None = None) -> Iterator[None]:
     """Turn any failure into an OpError that names the last line it passed in `filename`."""
     try:
         yield
@@ -29,14 +29,14 @@ def blaming(filename: str, line: int | None = None) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Asker:
+class UserFunction:
     """A user's function, which asks by name for what it needs."""
 
     function: Callable[..., Any]
     names: tuple[str, ...]
 
     @classmethod
-    def of(cls, function: Callable[..., Any], known: list[str], skip: int = 0) -> "Asker":
+    def of(cls, function: Callable[..., Any], known: list[str], skip: int = 0) -> "UserFunction":
         """`skip` leading parameters are passed by position."""
         parameters = list(inspect.signature(function).parameters.values())[skip:]
         named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
@@ -52,12 +52,12 @@ class Asker:
         code = getattr(self.function, "__code__", None)
         return code.co_filename if code else name_of(self.function)
 
-    def blame(self) -> contextlib.AbstractContextManager[None]:
+    def locating_errors(self) -> contextlib.AbstractContextManager[None]:
         code = getattr(self.function, "__code__", None)
-        return blaming(self.filename, code.co_firstlineno if code else None)
+        return locating_errors(self.filename, code.co_firstlineno if code else None)
 
     def __call__(self, available: Mapping[str, object], *leading: object) -> Any:
-        with self.blame():
+        with self.locating_errors():
             return self.function(*leading, **{name: available[name] for name in self.names})
 
 

@@ -13,7 +13,7 @@ from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError
 from kernelrig.report.verdict import Verdict, judge, why_no_winner
 from kernelrig.tune.results import ProblemResult, Results
-from kernelrig.tune.store import load_results
+from kernelrig.tune.storage.store import load_results
 
 DEFAULT_THRESHOLD = 0.05
 _WORST_FIRST = typing.get_args(Verdict)

@@ -10,7 +10,7 @@ from kernelrig.errors import ArgumentError, unknown
 from kernelrig.report.exports import to_csv, to_t4
 from kernelrig.report.page import render
 from kernelrig.tune.results import Results
-from kernelrig.tune.store import Store
+from kernelrig.tune.storage.store import Store
 
 _T4 = ".t4.json"
 _SUFFIXES = (".html", ".csv", _T4, ".json")

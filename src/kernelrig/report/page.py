@@ -12,7 +12,7 @@ from kernelrig.plan.executable import environment
 from kernelrig.plan.model import Plan
 from kernelrig.report import charts
 from kernelrig.tune.results import Candidate, ProblemResult, Results
-from kernelrig.tune.store import Store
+from kernelrig.tune.storage.store import Store
 
 _MAX_CAUSES = 200  # of failure; the page says how many more there are
 

@@ -19,12 +19,12 @@ _MAX_DRIFT = 2.0
 
 def judge(old: ProblemResult, new: ProblemResult, threshold: float) -> tuple[Verdict, str]:
     """The verdict, and its reason where the times do not speak for themselves."""
-    if new.note:
+    if not new._is_finished:
         return "unclear", "the new run did not finish"
     before, after = old.best, new.best
     if not (after and after.timing):
         return ("failing", why_no_winner(new)) if before else ("same", "neither has a winner")
-    if old.note:
+    if not old._is_finished:
         return "unclear", "the old run did not finish"
     if not (before and before.timing):
         return "fixed", ""

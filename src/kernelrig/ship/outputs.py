@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,20 +14,24 @@ from kernelrig.errors import ArgumentError, unknown
 from kernelrig.library import bundle, inspection
 from kernelrig.library.bundle import Bundle
 from kernelrig.ship import python_source, wheel
-from kernelrig.ship.assembly import Assembly, Served
+from kernelrig.ship.bundling import Bundler, Served
 from kernelrig.ship.c_source import Blob, render_c
 from kernelrig.tune.results import ProblemResult, Results
 
 
 @dataclass(frozen=True)
 class Shipment:
-    """`served` says what each tuned problem gets. Those in `left_out` have no valid candidate."""
+    """`served` says what each tuned problem gets. Those in `left_out` have no valid candidate.
+
+    `warnings` are about what was shipped. They are also issued through Python's `warnings`.
+    """
 
     files: tuple[Path, ...]
     variants: int
     binaries: int
     served: tuple[Served, ...]
     left_out: tuple[ProblemResult, ...]
+    warnings: tuple[str, ...] = ()
 
 
 def ship(
@@ -39,9 +44,9 @@ def ship(
 ) -> Shipment:
     """Write the winners in `results` as a `.krig`, `.py`, `.whl` or `.c`, by `output`'s suffix.
 
-    Where several files hold a problem, the last counts. `max_variants` is for each op and model of
-    device; `max_loss` is the fraction by which a problem may be slower than with its winner. `key`
-    is what an embedded bundle registers under; by default, the output's name.
+    Where several files hold a current result of a problem, the last counts. `max_variants` is for
+    each op and model of device; `max_loss` is the fraction by which a problem may be slower than
+    with its winner. `key` is what an embedded bundle registers under; by default, the file's name.
     """
     path = Path(output)
     if path.suffix.lower() not in _WRITERS:
@@ -53,17 +58,19 @@ def ship(
     if isinstance(results, Results):
         raise ArgumentError("only a results file holds binaries: tune with results=, and ship that")
     sources = [results] if isinstance(results, str | os.PathLike) else results
-    assembly = Assembly(sources, max_variants, max_loss)
-    files = _WRITERS[path.suffix.lower()](assembly.bundle, path, key)
+    bundler = Bundler(sources, max_variants, max_loss)
+    files = _WRITERS[path.suffix.lower()](bundler.bundle, path, key)
     if overwritten := {file.resolve() for file in files} & {Path(s).resolve() for s in sources}:
         raise ArgumentError(f"the output would replace {overwritten.pop()}")
     path.parent.mkdir(parents=True, exist_ok=True)
     for file, data in files.items():
         _files.write_atomically(file, data)
-    variants = sum(len(entry.variants) for entry in assembly.bundle.ops)
-    binaries = len(assembly.bundle.binaries)
+    variants = sum(len(entry.variants) for entry in bundler.bundle.ops)
+    binaries = len(bundler.bundle.binaries)
+    for text in (remarks := tuple(bundler.warnings)):
+        warnings.warn(text, stacklevel=2)
     return Shipment(
-        tuple(files), variants, binaries, tuple(assembly.served), tuple(assembly.left_out)
+        tuple(files), variants, binaries, tuple(bundler.served), tuple(bundler.left_out), remarks
     )
 
 
@@ -107,7 +114,7 @@ def _as_c(contents: Bundle, path: Path, key: str | None) -> dict[Path, bytes]:
 
 
 def _generated(texts: dict[Path, str]) -> dict[Path, bytes]:
-    """`-o total.py` is one slip away from the op file. Only replace what was generated."""
+    """`-o total.py` could name the op's own file, so only generated files are replaced."""
     for path, text in texts.items():
         if path.is_file() and path.stat().st_size:
             with path.open(errors="replace") as file:

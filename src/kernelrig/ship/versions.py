@@ -4,6 +4,7 @@ import collections
 import itertools
 from collections.abc import Sequence
 
+from kernelrig.abi.signature import digest_of
 from kernelrig.errors import ArgumentError
 from kernelrig.tune.results import ProblemResult
 
@@ -40,7 +41,11 @@ def check_reference(problems: Sequence[ProblemResult]) -> None:
 
 def _differing_arguments(one: ProblemResult, other: ProblemResult) -> list[str]:
     a, b = one.interface, other.interface
-    pairs = (pair for pair in itertools.zip_longest(a.args, b.args) if pair[0] != pair[1])
+    pairs = (
+        (mine, theirs)
+        for mine, theirs in itertools.zip_longest(a.args, b.args)
+        if digest_of(mine) != digest_of(theirs)  # unlike !=, this finds a default of NaN unchanged
+    )
     names = {spec.name for pair in pairs for spec in pair if spec is not None}
     return sorted(names | (a.statics.keys() ^ b.statics.keys()))
 

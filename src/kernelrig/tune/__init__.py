@@ -4,7 +4,7 @@ from kernelrig.tune.api import bench, check, tune
 from kernelrig.tune.offline import Compiled, compile_only
 from kernelrig.tune.options import Progress
 from kernelrig.tune.results import Candidate, ProblemResult, Results
-from kernelrig.tune.store import load_results
+from kernelrig.tune.storage.store import load_results
 
 __all__ = [
     "Candidate",

@@ -19,7 +19,7 @@ Shapes: TypeAlias = Shape | Iterable[Shape]
 Devices: TypeAlias = Device | str | Sequence[Device | str] | None
 
 
-def problems_of(op: Op, shapes: Shapes) -> list[Problem]:
+def _problems(op: Op, shapes: Shapes) -> list[Problem]:
     if not isinstance(op, Op):
         raise ArgumentError(f"expected a kr.Op, got {op!r:.60}: kr.load_op reads one from a file")
     listed = (
@@ -32,7 +32,7 @@ def problems_of(op: Op, shapes: Shapes) -> list[Problem]:
         raise ArgumentError("there is no problem to run: give at least one shape")
     problems = [shape if isinstance(shape, Problem) else op.problem(shape) for shape in listed]
     for problem in problems:
-        if not problem.op._truth.references:
+        if not problem.op._criteria.references:
             raise ArgumentError(f"{problem.op.name} has no @op.reference() to validate against")
     return problems
 
@@ -69,7 +69,7 @@ def check(
         timeout_s=timeout,
         progress=progress,
     )
-    return run(problems_of(op, shapes), options, _specs(device))
+    return run(_problems(op, shapes), options, _specs(device))
 
 
 def bench(
@@ -96,7 +96,7 @@ def bench(
         timeout_s=timeout,
         progress=progress,
     )
-    return run(problems_of(op, shapes), options, _specs(device))
+    return run(_problems(op, shapes), options, _specs(device))
 
 
 def tune(
@@ -135,4 +135,4 @@ def tune(
         timeout_s=timeout,
         progress=progress,
     )
-    return run(problems_of(op, shapes), options, _specs(device), scheduler, results)
+    return run(_problems(op, shapes), options, _specs(device), scheduler, results)

@@ -1,10 +1,9 @@
 """Checking an op for architectures that need not be present."""
 
-import dataclasses
+import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from concurrent.futures import Future
 from itertools import product
 from typing import Any
 
@@ -18,16 +17,20 @@ from kernelrig.backends import host
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError, OpError
 from kernelrig.ops.arguments import plain_config
+from kernelrig.ops.building import Build, Compile
 from kernelrig.ops.op import Op
 from kernelrig.ops.planner import PlanDevice
-from kernelrig.ops.tracing import Algorithm, Trace, Tracer, suited
+from kernelrig.ops.tracing import Trace
 from kernelrig.plan.model import LaunchStep
 from kernelrig.plan.terms import Value, Values
-from kernelrig.tune.entrant import chosen_algorithms, space_of
-from kernelrig.tune.jobs import Outcome
+from kernelrig.tune.op_target import OpTarget
 from kernelrig.tune.options import DEFAULT_TIMEOUT_S, names_of
+from kernelrig.tune.plan_errors import PlanErrors
 from kernelrig.tune.results import Status
-from kernelrig.tune.station import Compilers
+from kernelrig.tune.search import Point
+from kernelrig.tune.workers.compiler_pool import CompilerPool
+from kernelrig.tune.workers.local import threads_calling
+from kernelrig.tune.workers.messages import CompileFailure
 
 _MAX_THREADS = 1024  # of a block, on every NVIDIA and AMD GPU
 
@@ -67,57 +70,57 @@ def compile_only(
 
     Every choice of each static is tried, unless `shapes` pick some. An `int` static needs a shape.
     """
-    fixed = plain_config(config)
-    algorithms = chosen_algorithms(op, names_of(plan), fixed)
-    listed = [shapes] if isinstance(shapes, Mapping) else shapes
-    traced = list(_traces(op, algorithms, names_of(archs), listed, fixed))
-    built = _build([unit for _, trace in traced if trace for unit in trace.units])
-    return [
-        _judged(entry, trace, [built[unit.key()] for unit in trace.units]) if trace else entry
-        for entry, trace in traced
-    ]
-
-
-def _build(units: Sequence[Unit]) -> dict[str, Binary | Outcome]:
-    """By key. One unit of each architecture goes first, so that a mistyped one fails early."""
-    scouts = {unit.arch: unit for unit in units}.values()
-    distinct = {unit.key(): unit for unit in (*scouts, *units)}
-    compilers, threads = Compilers(host.cores()), ThreadPoolExecutor(host.cores())
-    try:
-        compile_one = partial(compilers.compile, timeout_s=DEFAULT_TIMEOUT_S, on_device=False)
-        return dict(zip(distinct, threads.map(compile_one, distinct.values()), strict=True))
-    finally:
-        for seat in compilers.seats:
-            seat.stop()
-        threads.shutdown(cancel_futures=True)
-        for seat in compilers.seats:
-            seat.vacate()
-
-
-def _traces(
-    op: Op,
-    algorithms: Sequence[Algorithm],
-    archs: Sequence[str],
-    shapes: Sequence[Values],
-    config: Values,
-) -> Iterator[tuple[Compiled, Trace | None]]:
     if not archs:
         raise ArgumentError("name an architecture to compile for, such as sm_90 or gfx942")
-    for arch, given in product(archs, _statics(op, shapes)):
-        tracer = Tracer(op._interface, PlanDevice(targets.backend_of(arch), arch, "gpu"))
-        statics = op._interface.statics_in(given)
-        for algorithm in suited(algorithms, tracer.device, op.name):
-            # A constraint on a size that was not given prunes nothing.
-            known = {"device", *given, *algorithm.tunables}
-            askable = tuple(c for c in algorithm.constraints if known.issuperset(c.names))
-            relaxed = dataclasses.replace(algorithm, constraints=askable)
-            for each in space_of(relaxed, config, given, tracer.device):
-                entry = Compiled(arch, statics, algorithm.name, each, "ok")
-                trace = tracer.trace(algorithm, each, statics)
-                if 0 in trace.plan.guards:
-                    yield replace(entry, status="skipped", detail="a p.require is false"), None
-                else:
-                    yield entry, trace
+    listed, fixed = [shapes] if isinstance(shapes, Mapping) else shapes, plain_config(config)
+    entries: list[tuple[Compiled, Trace | None]] = []
+    for arch in names_of(archs):
+        device = PlanDevice(targets.backend_of(arch), arch, "gpu")
+        target = OpTarget(op, device, names_of(plan), fixed)
+        entries += (each for given in _statics(op, listed) for each in _trace(target, arch, given))
+    with _compiler() as compile:
+        units = [unit for _, trace in entries if trace for unit in trace.units]
+        # One unit of each architecture goes first, so that a mistyped one fails early.
+        firsts = [compile(unit) for unit in {unit.arch: unit for unit in units}.values()]
+        builds = [(entry, Build(trace, compile) if trace else None) for entry, trace in entries]
+        for first in firsts:
+            with contextlib.suppress(CompileFailure, ArgumentError):
+                first.result()
+        return [_judged(entry, build) if build else entry for entry, build in builds]
+
+
+@contextlib.contextmanager
+def _compiler() -> Iterator[Compile]:
+    """It compiles each distinct unit once, in worker processes."""
+    pool, futures = CompilerPool(host.cores()), dict[str, Future[Binary]]()
+    with threads_calling(pool.processes) as threads:
+
+        def compile(unit: Unit) -> Future[Binary]:
+            if (key := unit.key()) not in futures:
+                futures[key] = threads.submit(pool.compile, unit, DEFAULT_TIMEOUT_S)
+            return futures[key]
+
+        yield compile
+
+
+def _trace(target: OpTarget, arch: str, given: Values) -> Iterator[tuple[Compiled, Trace | None]]:
+    """Each configuration, with its trace if there is anything to compile."""
+    spaces, statics = target.spaces(given), target.op._interface.statics_in(given)
+    errors = PlanErrors(spaces)
+    for point in (Point.of(plan, config) for plan, space in spaces.items() for config in space):
+        entry = Compiled(arch, statics, point.plan, point.config, "ok")
+        try:
+            trace = target.trace(point, given)
+        except OpError as error:
+            errors.failed(point, "tracing", error)
+            yield replace(entry, status="compile_error", detail=str(error)), None
+            continue
+        errors.passed(point, "tracing")
+        if 0 in trace.plan.guards:
+            yield replace(entry, status="skipped", detail="a p.require is false"), None
+        else:
+            yield entry, trace
+    errors.conclude()
 
 
 def _statics(op: Op, shapes: Sequence[Values]) -> Iterator[dict[str, Value]]:
@@ -137,17 +140,14 @@ def _statics(op: Op, shapes: Sequence[Values]) -> Iterator[dict[str, Value]]:
             yield given
 
 
-def _judged(entry: Compiled, trace: Trace, built: Sequence[Binary | Outcome]) -> Compiled:
-    for failure in built:
-        if isinstance(failure, Outcome):
-            return replace(entry, status=failure.status, detail=failure.detail)
-    binaries = [binary for binary in built if isinstance(binary, Binary)]
-    kernels = [_kernels(binary) for binary in binaries]
+def _judged(entry: Compiled, build: Build) -> Compiled:
     try:
-        trace.check(binaries)
-        _check_blocks(trace, kernels)
-    except OpError as fault:
-        return replace(entry, status="compile_error", detail=str(fault))
+        kernels = [_kernels(binary) for binary in build.result().binaries]
+        _check_blocks(build.trace, kernels)
+    except CompileFailure as failure:
+        return replace(entry, status=failure.outcome.status, detail=failure.outcome.detail)
+    except OpError as error:
+        return replace(entry, status="compile_error", detail=str(error))
     resources = (
         Resources(name, kernel.registers, kernel.shared_nbytes, kernel.spill_nbytes)
         for named in kernels

@@ -1,4 +1,4 @@
-"""How a run is to go."""
+"""The options of a run, and the progress that it reports."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +8,9 @@ from kernelrig.measure.validation import patterns
 from kernelrig.measure.validation.fixture import Data
 from kernelrig.ops.op import Problem
 from kernelrig.plan.terms import Value
-from kernelrig.tune import search
 from kernelrig.tune.results import Candidate
+from kernelrig.tune.search import NAMES, Point, Sweep, Tpe
+from kernelrig.tune.space import Space
 
 DEFAULT_TIMEOUT_S = 30.0
 DEFAULT_SAMPLES = 100  # for a search that samples, with no other limit
@@ -45,8 +46,8 @@ class Options:
 
     def __post_init__(self) -> None:
         patterns.check_name(self.data.pattern)
-        if self.search not in search.NAMES:
-            raise unknown("search", self.search, search.NAMES)
+        if self.search not in NAMES:
+            raise unknown("search", self.search, NAMES)
         limits = {
             "budget": self.budget_s,
             "timeout": self.timeout_s,
@@ -65,6 +66,17 @@ class Options:
             return 1
         unbounded = self.search != "exhaustive" and self.budget_s is None
         return self.max_candidates or (DEFAULT_SAMPLES if unbounded else None)
+
+    def search_of(self, spaces: Mapping[str, Space], first: Sequence[Point]) -> Sweep:
+        if self.search == "tpe":
+            return Tpe(spaces, first, self.data.seed)
+        if self.only_first or not self.timed:
+            return Sweep(spaces, (), None)
+        # Shuffled, a sweep soon has a good time, and need not time those that are far behind it.
+        # But drawing at random may miss the last few of a space whose size is only a bound.
+        is_partial = self.limit or self.budget_s
+        shuffles = is_partial or all(space.is_exact for space in spaces.values())
+        return Sweep(spaces, first, self.data.seed if shuffles else None)
 
 
 def names_of(given: str | Sequence[str] | None) -> Sequence[str]:

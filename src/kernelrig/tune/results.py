@@ -12,11 +12,12 @@ from kernelrig.backends.protocol import DeviceInfo
 from kernelrig.measure.timing.result import Timing
 from kernelrig.plan.coverage import Coverage
 from kernelrig.plan.interface import Interface
-from kernelrig.plan.terms import Value
+from kernelrig.plan.terms import Value, Values
 
 Status: TypeAlias = Literal[
     "ok", "skipped", "compile_error", "wrong", "out_of_bounds", "crashed", "timeout"
 ]
+Identity: TypeAlias = tuple[str | None, tuple[str, ...]]  # the hashes of a plan and its binaries
 
 
 class Candidate(msgspec.Struct, frozen=True):
@@ -38,13 +39,14 @@ class Candidate(msgspec.Struct, frozen=True):
     reproduce: str | None = None
     plan_digest: str | None = None
     binaries: tuple[str, ...] = ()
+    _source_digest: str | None = msgspec.field(default=None, name="source")
 
     @property
     def time_us(self) -> float | None:
         return self.timing.time_us if self.timing else None
 
     @property
-    def identity(self) -> tuple[str | None, tuple[str, ...]]:
+    def identity(self) -> Identity:
         """Equal for configurations that run the same plan on the same binaries."""
         return self.plan_digest, self.binaries
 
@@ -52,28 +54,23 @@ class Candidate(msgspec.Struct, frozen=True):
     def failed(self) -> bool:
         return self.status not in ("ok", "skipped")
 
-    @property
-    def _is_faulty(self) -> bool:
-        """Whether its code misbehaved, as opposed to being slow or not compiling."""
-        return self.status in ("wrong", "out_of_bounds", "crashed")
-
     def __str__(self) -> str:
-        return f"{self.plan} {assignments(self.config)}".rstrip()
+        return f"{self.plan} {format_values(self.config)}".rstrip()
 
     def __repr__(self) -> str:
         return f"<Candidate {self}: {f'{self.time_us:.2f} µs' if self.timing else self.status}>"
 
     def to_json(self) -> dict[str, Any]:
         document: dict[str, Any] = msgspec.to_builtins(self)
-        del document["plan_digest"]
+        del document["plan_digest"], document["source"]
         return document | {"time_us": self.time_us}
 
 
 class Revision(msgspec.Struct, frozen=True):
     """What decided between right and wrong in a run.
 
-    `fingerprint` is of the op's inputs, reference and tolerance. It is taken from bytecode, so only
-    those by one `maker`, a Python and a kernelrig, compare. `kernels` are a reference plan's.
+    `fingerprint` is a hash of the op's inputs, reference and tolerance, and `kernels` one of its
+    reference plan. They can be compared only within one `maker`: a Python and a kernelrig.
     """
 
     maker: str
@@ -81,7 +78,7 @@ class Revision(msgspec.Struct, frozen=True):
     kernels: str
 
 
-class Suspect(msgspec.Struct, frozen=True):
+class KnownFailure(msgspec.Struct, frozen=True):
     """A candidate that misbehaved, or failed a probe, in a run that has since been replaced."""
 
     candidate: Candidate
@@ -107,7 +104,18 @@ class ProblemResult(msgspec.Struct, frozen=True):
     nbytes: int = 0
     note: str | None = None
     _revision: Revision | None = msgspec.field(default=None, name="revision")
-    _suspects: tuple[Suspect, ...] = msgspec.field(default=(), name="suspects")
+    _known_failures: tuple[KnownFailure, ...] = msgspec.field(default=(), name="suspects")
+    # For each plan that suited the device, a hash of its source. Format 1 has none.
+    _source_digests: dict[str, str] | None = msgspec.field(default=None, name="sources")
+
+    @property
+    def _is_finished(self) -> bool:
+        return self.note is None
+
+    @property
+    def _date(self) -> str:
+        """When its run began, in UTC, as text that sorts by time."""
+        return self.environment.get("date", "")
 
     @property
     def op(self) -> str:
@@ -128,7 +136,7 @@ class ProblemResult(msgspec.Struct, frozen=True):
         return ", ".join(f"{count} {status}" for status, count in counts.items())
 
     def __str__(self) -> str:
-        return self.label or assignments(self.shape)
+        return self.label or format_values(self.shape)
 
     def __repr__(self) -> str:
         return f"<ProblemResult {self.op} {self}: {self.best!r} of {self.tally or 'none'}>"
@@ -222,7 +230,7 @@ def _columns(rows: list[dict[str, Any]]) -> list[str]:
     return sorted(columns, key=lambda column: ranks.get(column.partition(".")[0], len(kinds)))
 
 
-def assignments(values: dict[str, Value]) -> str:
+def format_values(values: Values) -> str:
     """As `--shape` and `--config` take them."""
     return ",".join(f"{name}={_quoted(str(value))}" for name, value in values.items())
 

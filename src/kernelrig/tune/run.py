@@ -1,32 +1,37 @@
-"""A whole run: every problem, on every model of device, within the budget."""
+"""A whole run: every problem, on every model of device, through each round."""
 
+import functools
 import math
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from kernelrig._version import VERSION
-from kernelrig.abi.signature import Binary, digest_of
+from kernelrig.abi.signature import digest_of
 from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError, CompileError, DeviceMemoryError
+from kernelrig.ops.building import Build, BuiltPlan
 from kernelrig.ops.op import Op, Problem
 from kernelrig.ops.planner import PlanDevice
-from kernelrig.tune import finals, probing
-from kernelrig.tune.builds import Builds
-from kernelrig.tune.cluster import cluster_fleets
-from kernelrig.tune.entrant import Entrant, chosen_algorithms
-from kernelrig.tune.fleet import local_fleets
-from kernelrig.tune.heat import Bench, Heat
-from kernelrig.tune.jobs import Setting, Variant
+from kernelrig.tune.budget import Budget
+from kernelrig.tune.op_target import OpTarget, chosen_algorithms
 from kernelrig.tune.options import Options, Progress
 from kernelrig.tune.results import Candidate, ProblemResult, Results, Revision
+from kernelrig.tune.rounds import coverage, finals
+from kernelrig.tune.rounds.context import RunContext
+from kernelrig.tune.rounds.screening import Screening
 from kernelrig.tune.search import Point
-from kernelrig.tune.store import Store
+from kernelrig.tune.storage import history
+from kernelrig.tune.storage.store import Store
+from kernelrig.tune.workers.dask import dask_groups
+from kernelrig.tune.workers.local import local_groups
+from kernelrig.tune.workers.messages import ProblemSetup
+from kernelrig.tune.workers.pickling import pickled_criteria
 
-_METHOD = 1  # raise it whenever validation or timing could give another answer
-_FAVOURITES = 8
+_METHOD = 2  # raise it whenever validation or timing could give another answer
+_RECENT_WINNERS = 8
 _MAKER = f"kernelrig {VERSION} on {sys.implementation.cache_tag}"
 
 
@@ -38,7 +43,7 @@ def run(
     path: PathLike | None = None,
 ) -> Results:
     """After Ctrl-C it returns what it has."""
-    ends = time.monotonic() + (options.budget_s or math.inf)
+    budget = Budget(options.budget_s)
     size = sum(
         math.prod(len(v) for name, v in algorithm.tunables.items() if name not in options.config)
         for op in {problem.op for problem in problems}
@@ -47,123 +52,141 @@ def run(
     if scheduler and len(devices) > 1:
         raise ArgumentError("with a scheduler, each worker drives one device: name at most one")
     done: list[ProblemResult] = []
-    opening = cluster_fleets(scheduler, devices[0]) if scheduler else local_fleets(devices, size)
+    opening = dask_groups(scheduler, devices[0]) if scheduler else local_groups(devices, size)
     with Store(path, writable=True) as store:
         try:
-            with opening as fleets:
-                total = len(fleets) * len(problems)
-                for fleet in fleets:
-                    bench = Bench(fleet, store, Builds(fleet, store, options.timeout_s), options)
-                    session = _Session(bench, done, total, ends)
+            stored = {history.problem_key(r): r for r in store.records() if r.best is not None}
+            with opening as groups:
+                for group in groups:
+                    context = RunContext(group, store, options)
+                    tuner = _Tuner(context, budget, stored, done, len(groups) * len(problems))
                     for problem in problems:
-                        session.add(problem)
+                        tuner.run(problem)
         except KeyboardInterrupt:
             return Results(tuple(done), interrupted=True)
     return Results(tuple(done))
 
 
-class _Session:
-    """The problems of a run on one model of device."""
+class _OpState:
+    """What the problems of one op share."""
 
-    def __init__(self, bench: Bench, done: list[ProblemResult], total: int, ends: float) -> None:
-        self._bench, self._done, self._total, self._ends = bench, done, total, ends
-        self._entrants: dict[Op, Entrant] = {}
-        self._closing_s = 0.0  # what the last finals and probes took
+    def __init__(self, op: Op, context: RunContext) -> None:
+        device, options = context.device, context.options
+        kind = PlanDevice(device.backend, device.arch, device.kind)
+        self.target = OpTarget(op, kind, options.plans, options.config)
+        self.fingerprint = op._criteria.fingerprint()
+        self.pickled_criteria = pickled_criteria(op)
+        self.recent_winners: list[Point] = []  # the latest first
 
-    def add(self, problem: Problem) -> None:
-        bench, op, site = self._bench, problem.op, self._bench.fleet.site
-        if op not in self._entrants:
-            target = PlanDevice(site.info.backend, site.info.arch, site.info.kind)
-            self._entrants[op] = Entrant(op, target, bench.options)
+
+class _Tuner:
+    """Runs problems on one model of device, and adds their results to `done`.
+
+    `stored` is the latest result with a winner that the results file has for each problem.
+    """
+
+    def __init__(
+        self,
+        context: RunContext,
+        budget: Budget,
+        stored: dict[str, ProblemResult],
+        done: list[ProblemResult],
+        total: int,
+    ) -> None:
+        self._context, self._budget, self._stored = context, budget, stored
+        self._done, self._total = done, total
+        self._state_of = functools.cache(lambda op: _OpState(op, context))
+
+    def run(self, problem: Problem) -> None:
+        context, op = self._context, problem.op
         result = ProblemResult(
             op._interface,
             problem.shape,
             problem.values,
-            site.info,
-            site.environment,
+            context.device,
+            context.workers.info.environment,
             label=problem.label,
             calls=problem.calls,
-            flops=op._truth.count_flops(problem.values),
-            nbytes=op._truth.count_nbytes(problem.values),
+            flops=op._criteria.count_flops(problem.values),
+            nbytes=op._criteria.count_nbytes(problem.values),
         )
-        now = time.monotonic()
-        if now >= self._ends and self._done:
+        if self._budget.is_spent() and self._done:
             self._done.append(replace(result, note="not reached within the budget"))
             return
-        setting = self._setting(problem, result)
-        fingerprint, trusted = self._entrants[op].fingerprint, digest_of(setting.reference_plan)
-        result = replace(result, _revision=Revision(_MAKER, fingerprint, trusted))
-        heat = Heat(bench, self._entrants[op], problem, setting, self._reporter(problem))
-        share_s = (self._ends - now) / (self._total - len(self._done))
+        state = self._state_of(op)
+        setup = self._setup(state, result)
+        revision = Revision(_MAKER, state.fingerprint, digest_of(setup.reference_plan))
+        result = replace(result, _revision=revision, _source_digests=state.target.source_digests)
+        stored = self._stored_choices(result)
+        share = self._budget.share(self._total - len(self._done))
+        screening = Screening(
+            context, state.target, problem, setup, share, recent=state.recent_winners, stored=stored
+        )
         try:
-            heat.run(now + max(share_s - self._closing_s, share_s / 2), self._ends)
-            result = self._close(
-                problem, setting, replace(result, candidates=tuple(heat.candidates))
-            )
+            screening.run(functools.partial(self._report, problem))
+            result = replace(result, candidates=tuple(screening.candidates))
+            result = self._later_rounds(problem, setup, result, stored[:1])
         except DeviceMemoryError as error:
             self._done.append(replace(result, note=str(error)))
             return
         except KeyboardInterrupt:
-            result = replace(
-                result, candidates=tuple(finals.ranked(heat.candidates)), note="interrupted"
-            )
-            self._keep(result)
+            so_far = tuple(finals.ranked(screening.candidates))
+            self._keep(replace(result, candidates=so_far, note="interrupted"))
             raise
+        if result.best is not None:
+            winners = [Point.of(result.best.plan, result.best.config), *state.recent_winners]
+            state.recent_winners = list(dict.fromkeys(winners))[:_RECENT_WINNERS]
         self._keep(result)
+
+    def _stored_choices(self, result: ProblemResult) -> list[Point]:
+        """The winner of an earlier run of this problem, and then its fallbacks."""
+        earlier = self._stored.get(history.problem_key(result))
+        candidates = earlier.candidates if earlier else ()
+        chosen = [*candidates[:1], *(each for each in candidates[1:] if each.coverage)]
+        return [Point.of(each.plan, each.config) for each in chosen]
+
+    def _later_rounds(
+        self, problem: Problem, setup: ProblemSetup, result: ProblemResult, winner: Sequence[Point]
+    ) -> ProblemResult:
+        context, start = self._context, time.monotonic()
+        candidates, baseline = finals.run_finals(context, problem, setup, result.candidates, winner)
+        if context.options.probed:
+            candidates = coverage.probe(context, problem, setup, candidates)
+        self._budget.after_screening_s = time.monotonic() - start
+        return replace(result, candidates=tuple(candidates), baseline=baseline)
 
     def _keep(self, result: ProblemResult) -> None:
         self._done.append(result)  # first, as Ctrl-C may come while it is written
-        self._done[-1] = self._bench.store.record(result)
+        self._done[-1] = self._context.store.record(result)
 
-    def _close(self, problem: Problem, setting: Setting, result: ProblemResult) -> ProblemResult:
-        start = time.monotonic()
-        candidates, baseline = finals.retime(self._bench, problem, setting, result.candidates)
-        if self._bench.options.probed:
-            candidates = probing.probe(self._bench, problem, setting, candidates)
-        result = replace(result, candidates=tuple(candidates), baseline=baseline)
-        if result.best is not None:
-            entrant = self._entrants[problem.op]
-            point = Point.of(result.best.plan, result.best.config)
-            entrant.favourites = list(dict.fromkeys([point, *entrant.favourites]))[:_FAVOURITES]
-        self._closing_s = time.monotonic() - start
-        return result
+    def _report(self, problem: Problem, candidate: Candidate | None, done: int, total: int) -> None:
+        if (listener := self._context.options.progress) is not None:
+            listener(Progress(problem, len(self._done), self._total, done, total, candidate))
 
-    def _reporter(self, problem: Problem) -> Callable[[Candidate | None, int, int], None]:
-        def report(candidate: Candidate | None, done: int, total: int) -> None:
-            if (listener := self._bench.options.progress) is not None:
-                listener(Progress(problem, len(self._done), self._total, done, total, candidate))
-
-        return report
-
-    def _setting(self, problem: Problem, result: ProblemResult) -> Setting:
-        entrant, options = self._entrants[problem.op], self._bench.options
-        trusted = self._reference_plan(entrant, problem)
-        what = result.interface, problem.values, result.flops, result.nbytes
+    def _setup(self, state: _OpState, result: ProblemResult) -> ProblemSetup:
+        options = self._context.options
+        reference_plan = self._build_reference_plan(state.target, result)
+        what = result.interface, result.values, result.flops, result.nbytes
         how = _METHOD, options.timed, options.hot, options.guard_pages, options.data
-        key = digest_of(what, how, entrant.fingerprint, trusted, result.device.model)
-        return Setting(
-            key,
-            entrant.truth,
-            problem.values,
+        return ProblemSetup(
+            digest_of(what, how, state.fingerprint, reference_plan, result.device.model),
+            state.pickled_criteria,
+            result.values,
             options.data,
-            trusted,
+            reference_plan,
             options.timeout_s,
             timed=options.timed,
             hot=options.hot,
             guard_pages=options.guard_pages,
         )
 
-    def _reference_plan(self, entrant: Entrant, problem: Problem) -> Variant | None:
-        bench, trace = self._bench, entrant.reference_trace(problem.values)
-        if trace is None:
+    def _build_reference_plan(self, target: OpTarget, result: ProblemResult) -> BuiltPlan | None:
+        if (trace := target.reference_trace(result.values)) is None:
             return None
-        binaries = []
-        for unit in trace.units:
-            while (built := bench.builds.poll(unit)) is None:
-                bench.wait(bench.builds.running.values())
-                bench.builds.collect()
-            if built.failure is not None:
-                raise CompileError(f"the reference plan does not compile: {built.failure.detail}")
-            binaries.append(bench.store.get(built.digest or "", Binary))
-        trace.check(binaries)
-        return Variant(trace.plan, tuple(binaries))
+        build = Build(trace, self._context.builds.compile)
+        self._context.wait_for_all(build.futures)
+        self._context.builds.store_finished()
+        try:
+            return build.result()
+        except CompileError as error:
+            raise CompileError(f"the reference plan does not compile: {error}") from None

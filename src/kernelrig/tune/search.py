@@ -28,25 +28,29 @@ class Point:
     def config(self) -> Config:
         return dict(self.items)
 
+    def is_in(self, spaces: Mapping[str, Space]) -> bool:
+        return self.plan in spaces and self.config in spaces[self.plan]
+
 
 class Sweep:
-    """`favourites` first, then the plans in turns: each in order, or shuffled by a seed."""
+    """The points in `first`, then the plans in turns: each in order, or shuffled by a seed."""
 
-    def __init__(self, spaces: Mapping[str, Space], favourites: Sequence[Point], seed: int | None):
+    learns = False  # whether what it is told changes what it asks
+
+    def __init__(self, spaces: Mapping[str, Space], first: Sequence[Point], seed: int | None):
         self._seen: set[Point] = set()
-        fitting = [p for p in favourites if p.plan in spaces and p.config in spaces[p.plan]]
-        self._first = collections.deque(fitting)
+        self._first = collections.deque(point for point in first if point.is_in(spaces))
         self._rest = _in_turns(spaces, seed)
 
     def ask(self) -> Point | None:
         """A point that has not been given before, or None when there are no more."""
-        for point in itertools.chain(iter(self._favourite, None), self._rest):
+        for point in itertools.chain(iter(self._pop_first, None), self._rest):
             if point not in self._seen:
                 self._seen.add(point)
                 return point
         return None
 
-    def _favourite(self) -> Point | None:
+    def _pop_first(self) -> Point | None:
         return self._first.popleft() if self._first else None
 
     def tell(self, point: Point, time_us: float | None) -> None:
@@ -66,12 +70,13 @@ def _in_turns(spaces: Mapping[str, Space], seed: int | None) -> Iterator[Point]:
 
 
 class Tpe(Sweep):
-    """Optuna's tree-structured Parzen estimator. Where it only repeats itself, a random point."""
+    """Optuna's tree-structured Parzen estimator. If it keeps repeating itself, a random point."""
 
+    learns = True
     _TRIES = 8
 
-    def __init__(self, spaces: Mapping[str, Space], favourites: Sequence[Point], seed: int) -> None:
-        super().__init__(spaces, favourites, seed)
+    def __init__(self, spaces: Mapping[str, Space], first: Sequence[Point], seed: int) -> None:
+        super().__init__(spaces, first, seed)
         self._optuna = optuna = _extras.require("optuna", "tpe")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._spaces = spaces

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from kernelrig.ops.user_code import Asker
+from kernelrig.ops.user_code import UserFunction
 from kernelrig.plan.terms import Value, Values
 
 Config: TypeAlias = dict[str, Value]
@@ -48,7 +48,7 @@ class Space:
     def __init__(
         self,
         tunables: Mapping[str, Sequence[Value]],
-        constraints: Sequence[Asker],
+        constraints: Sequence[UserFunction],
         fixed: Mapping[str, object],
     ) -> None:
         self.tunables, self._constraints, self._fixed = tunables, constraints, fixed
@@ -60,7 +60,7 @@ class Space:
         self.size = math.prod(len(group.rows) for group in self._groups)
         self.is_exact = not self._left_over  # or else `size` is only an upper bound
 
-    def _apply(self, constraint: Asker) -> bool:
+    def _apply(self, constraint: UserFunction) -> bool:
         names = [name for name in constraint.names if name in self.tunables]
         touched = [group for group in self._groups if set(group.names) & set(names)]
         counts = [len(self.tunables[name]) for name in names]
@@ -89,6 +89,15 @@ class Space:
     def _named(self, names: Sequence[str], row: Sequence[int]) -> Config:
         return {name: self.tunables[name][index] for name, index in zip(names, row, strict=True)}
 
+    def used_values(self) -> set[tuple[str, Value]]:
+        """Each tunable's name, with each of its values that the constraints leave in the tables."""
+        return {
+            (name, self.tunables[name][index])
+            for group in self._groups
+            for name, column in zip(group.names, group.rows.T, strict=True)
+            for index in np.unique(column).tolist()
+        }
+
     def __contains__(self, config: Values) -> bool:
         listed = config.keys() == self.tunables.keys()
         return (
@@ -97,7 +106,7 @@ class Space:
             and self._meets(self._constraints, config)
         )
 
-    def _meets(self, constraints: Sequence[Asker], config: Values) -> bool:
+    def _meets(self, constraints: Sequence[UserFunction], config: Values) -> bool:
         return all(constraint({**self._fixed, **config}) for constraint in constraints)
 
     def __iter__(self) -> Iterator[Config]:

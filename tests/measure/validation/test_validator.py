@@ -63,7 +63,7 @@ def doubling(inputs=None, **tolerance):
 def judge(device, op, shape, *configs, data=None):
     """The verdict on each configuration, one after another on the same buffers."""
     values = op.problem(shape).values
-    fixture = Fixture(device, op._truth, values, data or Data())
+    fixture = Fixture(device, op._criteria, values, data or Data())
     statics = tuple(op._interface.statics_in(values).items())
     executables = (op.build(config=config)._executable(device, statics)[0] for config in configs)
     return [validate(fixture, executable) for executable in executables]
@@ -230,7 +230,7 @@ def test_a_bfloat16_product_with_large_k_passes_but_not_without_its_tail(device,
 
 def test_a_plan_may_be_the_reference(best):
     op = doubling()
-    del op._truth.references["numpy"]
+    del op._criteria.references["numpy"]
 
     @op.reference(on="plan")
     def trusted(p, x, y, m, n, ld):
@@ -243,7 +243,7 @@ def test_a_plan_may_be_the_reference(best):
 def test_torch_may_be_the_reference(device):
     pytest.importorskip("torch")
     op = doubling()
-    del op._truth.references["numpy"]
+    del op._criteria.references["numpy"]
     op.reference(on="torch")(lambda x: x.double().mul_(2))
     assert planted(device, op, "tail").status == "wrong"
 

@@ -23,8 +23,8 @@ class PlanTimer:
     def __init__(self, fixture: Fixture, *, hot: bool = False) -> None:
         self._fixture, self._device, self._hot = fixture, fixture.device, hot
         self._names = list(fixture.layouts)
-        self._flops = fixture.truth.count_flops(fixture.values)
-        self._nbytes = fixture.truth.count_nbytes(fixture.values)
+        self._flops = fixture.criteria.count_flops(fixture.values)
+        self._nbytes = fixture.criteria.count_nbytes(fixture.values)
         sizes = [layout.span_nbytes for layout in fixture.layouts.values()]
         distinct = sum(
             min(a.size * a.dtype.itemsize, a.span_nbytes) for a in fixture.layouts.values()
@@ -92,7 +92,7 @@ class PlanTimer:
 
     def _baseline(self) -> tuple[TimedCall | None, bool]:
         """The library call that computes where the device does, and whether it is on the device."""
-        fixture, baselines = self._fixture, self._fixture.truth.baselines
+        fixture, baselines = self._fixture, self._fixture.criteria.baselines
         on, on_device = flavour(self._device, baselines), self._device.info.kind != "cpu"
         if on is None or (on_device and not (on == "torch" and torch_drives(self._device))):
             return None, False

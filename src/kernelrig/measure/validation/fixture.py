@@ -21,7 +21,7 @@ from kernelrig.memory import frameworks
 from kernelrig.memory.array import DeviceArray, strided
 from kernelrig.memory.device import Device
 from kernelrig.memory.strides import extent, overlaps_itself, same_layout
-from kernelrig.ops.truth import Reference, Truth
+from kernelrig.ops.reference import Criteria, Reference
 from kernelrig.plan.executable import Executable, environment
 from kernelrig.plan.interface import ArrayLayout, ArraySpec
 from kernelrig.plan.terms import Values
@@ -72,14 +72,14 @@ class Fixture:
     def __init__(
         self,
         device: Device,
-        truth: Truth,
+        criteria: Criteria,
         values: Values,
         data: Data,
         reference_plan: Executable | None = None,
         answers: Mapping[str, HostArray] | None = None,
     ) -> None:
-        self.device, self.truth, self.interface = device, truth, truth.interface
-        self.values, self.env = values, environment(truth.interface, values, device.info)
+        self.device, self.criteria, self.interface = device, criteria, criteria.interface
+        self.values, self.env = values, environment(criteria.interface, values, device.info)
         self.layouts = {spec.name: spec.layout(values) for spec in self.interface.arrays}
         self.written = [spec for spec in self.interface.arrays if spec.role != "in"]
         self.originals: dict[str, DeviceArray] = {}  # the bytes of each input
@@ -95,11 +95,11 @@ class Fixture:
                 f"too large for {device.id}: validating {total} bytes of arguments takes three "
                 f"times that, and it has {device.info.memory_nbytes}"
             )
-        if (on := flavour(device, truth.references)) is None:
+        if (on := flavour(device, criteria.references)) is None:
             raise ArgumentError(f"{self.interface.name} has no @op.reference() to validate against")
         inputs = self._make_inputs()
-        reference = truth.references[on]
-        with reference.function.blame():
+        reference = criteria.references[on]
+        with reference.function.locating_errors():
             results = answers or self._results(on, reference, inputs, reference_plan)
             for spec in self.written:
                 self._expect(spec, results[spec.name], reference)
@@ -131,11 +131,11 @@ class Fixture:
     def _make_inputs(self) -> dict[str, HostArray]:
         specs = {spec.name: spec for spec in self.interface.arrays if spec.role != "out"}
         given: Mapping[str, Any] = {}
-        if self.truth.inputs is not None:
-            given = self.truth.inputs(
+        if self.criteria.inputs is not None:
+            given = self.criteria.inputs(
                 {**self.values, "rng": np.random.default_rng(self._data.seed)}
             )
-            with self.truth.inputs.blame():
+            with self.criteria.inputs.locating_errors():
                 if not isinstance(given, Mapping):
                     raise ArgumentError(f"@op.inputs returns a dict, got {type(given).__name__}")
                 for name in given.keys() - specs.keys():

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from kernelrig.abi.dtypes import DType, HostArray, kind_of
-from kernelrig.ops.truth import Reference
+from kernelrig.ops.reference import Reference
 
 SAMPLE_SIZE = 1 << 14  # of the reference's values, from which its scale is taken
 

@@ -1,0 +1,175 @@
+"""From results files to a bundle. Nothing is compiled: the stored binaries are what ships."""
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from kernelrig.abi import targets
+from kernelrig.abi.signature import Binary
+from kernelrig.compilers.source import PathLike
+from kernelrig.errors import ArgumentError
+from kernelrig.library.bundle import Bundle, Entry, Row, Variant
+from kernelrig.plan.interface import Interface
+from kernelrig.plan.model import Plan, symbols_used
+from kernelrig.ship import pruning, versions
+from kernelrig.ship.staleness import Cause, LatestRun, in_order_of_time
+from kernelrig.tune.results import Candidate, Identity, ProblemResult
+from kernelrig.tune.storage import history
+from kernelrig.tune.storage.known_failures import FailureIndex
+from kernelrig.tune.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Served:
+    """A tuned problem, and what it gets. `loss` is against its winner, as a fraction."""
+
+    problem: ProblemResult
+    candidate: Candidate
+    loss: float
+
+
+class Bundler:
+    """The same results give the same `bundle`, wherever their files are."""
+
+    def __init__(
+        self, paths: Sequence[PathLike], max_variants: int | None, max_loss: float | None
+    ) -> None:
+        self.served: list[Served] = []
+        self._limits = max_variants, max_loss
+        self._binaries: dict[str, Binary] = {}
+        self._outdated: defaultdict[tuple[str, str, Cause], list[ProblemResult]] = defaultdict(list)
+        with contextlib.ExitStack() as stack:
+            stores = [stack.enter_context(Store(path, writable=False)) for path in paths]
+            everything = sorted(self._read(stores), key=_order)
+            self.left_out = [problem for problem in everything if problem.best is None]
+            if not (problems := [problem for problem in everything if problem.best]):
+                raise ArgumentError(
+                    f"no problem in {', '.join(map(str, paths))} has a valid winner"
+                )
+            names = dict.fromkeys(problem.op for problem in problems)
+            entries = [self._entry([p for p in problems if p.op == name]) for name in names]
+        self.bundle = Bundle(tuple(entries), tuple(self._binaries.values()))
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"{op} on {device}: {'; '.join(map(str, problems))} "
+            f"{'was' if len(problems) == 1 else 'were'} tuned with an older {cause} than the "
+            f"latest run, and still {'ships' if len(problems) == 1 else 'ship'} that way: "
+            "tune again"
+            for (op, device, cause), problems in self._outdated.items()
+        ]
+
+    def _read(self, stores: Sequence[Store]) -> list[ProblemResult]:
+        """One result for each problem. A current one counts, and of those the last file's."""
+        files = [store.records() for store in stores]
+        self._store_of = {
+            candidate.identity: store
+            for store, records in zip(stores, files, strict=True)
+            for record in records
+            for candidate in record.candidates
+            if candidate.timing
+        }
+        by_op: defaultdict[object, list[ProblemResult]] = defaultdict(list)
+        for record in in_order_of_time(files):
+            by_op[record.op, record.device.hardware].append(record)
+        self._latest_runs = {key: LatestRun(records) for key, records in by_op.items()}
+        runs: defaultdict[str, list[ProblemResult]] = defaultdict(list)
+        for record in sorted((r for records in files for r in records), key=self._is_current):
+            runs[history.problem_key(record)].append(record)
+        return [functools.reduce(history.merged, each) for each in runs.values()]
+
+    def _outdated_by(self, problem: ProblemResult, candidate: Candidate) -> Cause | None:
+        return self._latest_runs[problem.op, problem.device.hardware].outdates(problem, candidate)
+
+    def _is_current(self, record: ProblemResult) -> bool:
+        return not any(self._outdated_by(record, each) for each in record.candidates[:1])
+
+    def _entry(self, problems: Sequence[ProblemResult]) -> Entry:
+        variants: dict[Identity, Variant] = {}
+        versions.check_arguments(problems)
+        unsolved = [p for p in self.left_out if versions.same_arguments(p, problems[0])]
+        versions.check_reference([*problems, *unsolved])
+        interface, rows = _common_interface(problems), []
+        for hardware in dict.fromkeys(problem.device.hardware for problem in problems):
+            alike = [problem for problem in problems if problem.device.hardware == hardware]
+            kept = pruning.choose(alike, *self._limits) if self._limits != (None, None) else None
+            index = FailureIndex([*alike, *(p for p in unsolved if p.device.hardware == hardware)])
+            for problem in alike:
+                for rank, each in enumerate(_shipped(problem, kept)):
+                    if each.identity not in variants:
+                        variants[each.identity] = self._variant(problem, each)
+                    probed = replace(each, coverage=index.coverage(problem, each))
+                    place = list(variants).index(each.identity)
+                    rows.append(self._row(problem, probed, place, is_fallback=rank > 0))
+        keyed = _keyed_scalars(interface, list(variants.values()), rows)
+        return Entry(interface, tuple(variants.values()), tuple(rows), keyed)
+
+    def _row(
+        self, problem: ProblemResult, candidate: Candidate, variant: int, *, is_fallback: bool
+    ) -> Row:
+        cause = self._outdated_by(problem, candidate)
+        if not is_fallback:
+            self.served.append(Served(problem, candidate, pruning.loss(problem, candidate)))
+            if cause is not None:
+                self._outdated[problem.op, problem.device.name, cause].append(problem)
+        return Row(
+            problem.values,
+            variant,
+            problem.device.name,
+            candidate.time_us or 0.0,
+            candidate.coverage,
+            is_fallback,
+            outdated=cause is not None or msgspec.UNSET,
+        )
+
+    def _variant(self, problem: ProblemResult, candidate: Candidate) -> Variant:
+        store, device = self._store_of[candidate.identity], problem.device
+        for digest in candidate.binaries:
+            if digest not in self._binaries:
+                self._binaries[digest] = store.get(digest, Binary)
+        places = tuple(map(list(self._binaries).index, candidate.binaries))
+        # A variant runs only where the most demanding of its binaries does.
+        archs = [self._binaries[digest].arch for digest in candidate.binaries]
+        arch = max(archs or [device.arch], key=targets.specificity)
+        plan = store.get(candidate.plan_digest or "", Plan)
+        return Variant(candidate.plan, candidate.config, plan, places, device.backend, arch)
+
+
+def _order(problem: ProblemResult) -> tuple[object, ...]:
+    values = [(isinstance(value, str), value) for value in problem.values.values()]
+    return problem.op, problem.device.hardware, values
+
+
+def _shipped(problem: ProblemResult, kept: set[Identity] | None) -> list[Candidate]:
+    """The candidate that serves the problem, then its fallbacks."""
+    timed = [c for c in problem.candidates if c.timing and (kept is None or c.identity in kept)]
+    general = [c for c in timed[1:] if c.coverage and "sizes" not in c.coverage.failed]
+    return [timed[0], *general]
+
+
+def _keyed_scalars(
+    interface: Interface, variants: Sequence[Variant], rows: Sequence[Row]
+) -> tuple[str, ...]:
+    """Those whose value dispatch must look at: a plan reads it, or a row serves only some."""
+    used = set().union(*(symbols_used(variant.plan) for variant in variants))
+    for coverage in (row.coverage for row in rows):
+        if coverage is None or "scalars" in coverage.failed:
+            return tuple(spec.name for spec in interface.scalars)
+        used.update(coverage.pinned, coverage.capped)
+    return tuple(spec.name for spec in interface.scalars if spec.name in used)
+
+
+def _common_interface(problems: Sequence[ProblemResult]) -> Interface:
+    first = problems[0].interface
+    statics = dict(first.statics)
+    for problem in problems:
+        for name, choices in problem.interface.statics.items():  # a later run may have more
+            known = statics[name]
+            statics[name] = known and choices and tuple(dict.fromkeys((*known, *choices)))
+    return replace(first, statics=statics)

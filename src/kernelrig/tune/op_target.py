@@ -1,0 +1,62 @@
+"""An op prepared for one kind of device: its search spaces and its traced plans."""
+
+import functools
+from collections.abc import Sequence
+
+from kernelrig.ops.op import Op
+from kernelrig.ops.planner import PlanDevice
+from kernelrig.ops.tracing import Algorithm, Trace, Tracer, suited
+from kernelrig.plan.terms import Value, Values, as_listed
+from kernelrig.tune.search import Point
+from kernelrig.tune.space import Space
+
+
+def chosen_algorithms(op: Op, plans: Sequence[str], config: Values) -> list[Algorithm]:
+    """The plans that were asked for, and that have every tunable in `config`."""
+    algorithms = op._plans(plans)
+    fitting = [a for a in algorithms if config.keys() <= a.tunables.keys()]
+    if not fitting:
+        max(algorithms, key=lambda a: len(config.keys() & a.tunables.keys())).check_config(config)
+    return fitting
+
+
+class OpTarget:
+    """`plans` and `config` narrow the spaces, as `--plan` and `--config` do."""
+
+    def __init__(self, op: Op, device: PlanDevice, plans: Sequence[str], config: Values) -> None:
+        self.op, self._device, self._config = op, device, config
+        chosen = suited(chosen_algorithms(op, plans, config), device, op.name)
+        self._algorithms = {algorithm.name: algorithm for algorithm in chosen}
+        self._tracer = Tracer(op._interface, device)
+        self._trace = functools.lru_cache(maxsize=2048)(self._trace_anew)
+
+    def spaces(self, values: Values) -> dict[str, Space]:
+        """Those that are not empty, by plan. A constraint on a size not in `values` is left out."""
+        spaces = {name: self._space(each, values) for name, each in self._algorithms.items()}
+        return {name: space for name, space in spaces.items() if space.size}
+
+    def _space(self, algorithm: Algorithm, values: Values) -> Space:
+        tunables = dict(algorithm.tunables)
+        for name, value in self._config.items():  # it need not be one of those listed
+            listed = as_listed(value, tunables[name])
+            tunables[name] = (value if listed is None else listed,)
+        constraints = algorithm.constraints_among(values)
+        return Space(tunables, constraints, {"device": self._device, **values})
+
+    def trace(self, point: Point, values: Values) -> Trace:
+        """Raises OpError if the plan's function does."""
+        return self._trace(point, tuple(self.op._interface.statics_in(values).items()))
+
+    def _trace_anew(self, point: Point, statics: tuple[tuple[str, Value], ...]) -> Trace:
+        return self._tracer.trace(self._algorithms[point.plan], point.config, dict(statics))
+
+    def reference_trace(self, values: Values) -> Trace | None:
+        algorithm = self.op._reference_plan()
+        statics = self.op._interface.statics_in(values)
+        return None if algorithm is None else self._tracer.trace(algorithm, {}, statics)
+
+    @functools.cached_property
+    def source_digests(self) -> dict[str, str]:
+        """For every plan that suits the device, chosen or not."""
+        algorithms = (each for each in self.op._plans() if each.suits(self._device))
+        return {each.name: self._tracer.source_digest(each) for each in algorithms}

@@ -1,0 +1,1 @@
+"""The rounds that a problem goes through: screening, finals, then probes."""

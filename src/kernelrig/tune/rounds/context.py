@@ -1,0 +1,54 @@
+"""What all the problems of a run share, on one model of device."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, Concatenate
+
+from kernelrig.abi.signature import Binary
+from kernelrig.ops.building import BuiltPlan
+from kernelrig.plan.model import Plan
+from kernelrig.tune.options import Options
+from kernelrig.tune.results import Candidate
+from kernelrig.tune.storage.store import Store
+from kernelrig.tune.storage.stored_builds import StoredBuilds
+from kernelrig.tune.workers.device_worker import DeviceWorker
+from kernelrig.tune.workers.group import WorkerGroup
+from kernelrig.tune.workers.process import Args, Reply
+
+_ALIVE_CHECK_S = 2.0
+
+
+class RunContext:
+    def __init__(self, workers: WorkerGroup, store: Store, options: Options) -> None:
+        self.workers, self.store, self.options = workers, store, options
+        self.device = workers.info.device
+        self.builds = StoredBuilds(workers, store, options.timeout_s)
+
+    def wait(self, futures: Iterable[Future[Any]], until: float = math.inf) -> None:
+        """Until any of `futures` is done, or that time of `time.monotonic`, or a short while."""
+        left_s = until - time.monotonic()
+        timeout_s = left_s if 0 < left_s < _ALIVE_CHECK_S else _ALIVE_CHECK_S
+        if not wait(list(futures), timeout_s, FIRST_COMPLETED).done:
+            self.workers.check_alive()
+
+    def wait_for_all(self, futures: Iterable[Future[Any]]) -> None:
+        for future in futures:
+            while not future.done():
+                self.wait([future])
+
+    def call(
+        self,
+        method: Callable[Concatenate[DeviceWorker, Args], Reply],
+        *args: Args.args,
+        **named: Args.kwargs,
+    ) -> Reply:
+        """Call `method` on whichever device is free, and wait for it."""
+        future = self.workers.submit(method, *args, **named)
+        self.wait_for_all([future])
+        return future.result()
+
+    def built_plan_of(self, candidate: Candidate) -> BuiltPlan:
+        binaries = tuple(self.store.get(digest, Binary) for digest in candidate.binaries)
+        return BuiltPlan(self.store.get(candidate.plan_digest or "", Plan), binaries)

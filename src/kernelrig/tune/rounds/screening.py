@@ -1,0 +1,246 @@
+"""The first round for one problem: each candidate is traced, compiled, validated and timed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from kernelrig.abi.signature import digest_of
+from kernelrig.errors import ArgumentError, OpError
+from kernelrig.ops.building import Build, BuiltPlan
+from kernelrig.ops.op import Problem
+from kernelrig.ops.tracing import Trace
+from kernelrig.plan.executable import environment, failed_guard
+from kernelrig.tune import reproduce
+from kernelrig.tune.budget import Share
+from kernelrig.tune.op_target import OpTarget
+from kernelrig.tune.plan_errors import PlanErrors
+from kernelrig.tune.results import Candidate, format_values
+from kernelrig.tune.rounds.context import RunContext
+from kernelrig.tune.rounds.schedule import Capacity, Schedule
+from kernelrig.tune.search import Point
+from kernelrig.tune.workers.device_worker import DeviceWorker
+from kernelrig.tune.workers.messages import CompileFailure, Outcome, ProblemSetup
+
+_MAX_DETAIL = 4000
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A built plan to evaluate, and the configurations that all come to it."""
+
+    built: BuiltPlan
+    plan_digest: str
+    binaries: tuple[str, ...]
+    source_digest: str
+    points: list[Point]
+
+
+class Screening:
+    """Candidates pass from `_compiling` to `_queued` to `_running`, as the `Schedule` allows.
+
+    `recent` are the winners of other problems, which the search tries first. `stored` are what an
+    earlier run chose for this one: they take part whatever the search, the limit and the budget.
+    """
+
+    def __init__(
+        self,
+        context: RunContext,
+        target: OpTarget,
+        problem: Problem,
+        setup: ProblemSetup,
+        share: Share,
+        *,
+        recent: Sequence[Point],
+        stored: Sequence[Point],
+    ) -> None:
+        self._context, self._target, self._problem, self._setup = context, target, problem, setup
+        options, workers = context.options, context.workers
+        if not (spaces := target.spaces(problem.values)):
+            pinned = f" with {format_values(options.config)}" if options.config else ""
+            raise ArgumentError(
+                f"the constraints of {problem.op.name} leave no configuration{pinned}"
+            )
+        self._total = min(sum(space.size for space in spaces.values()), options.limit or 2**62)
+        self._search = options.search_of(spaces, recent)
+        self._schedule = Schedule(
+            Capacity(context.device.kind, workers.device_count, workers.compiler_count),
+            share,
+            limit=options.limit,
+            learns=self._search.learns,
+            first_plan=recent[0].plan if recent else None,
+        )
+        self._share, self._errors = share, PlanErrors(spaces)
+        self._env = environment(problem.op._interface, problem.values, context.device)
+        self._stored = [point for point in stored if point.is_in(spaces)]
+        self.candidates: list[Candidate] = []
+        self._compiling: list[tuple[Point, Build]] = []
+        self._queued: dict[str, _Job] = {}  # by the key of the outcome, like the next two
+        self._running: dict[str, tuple[_Job, Future[Outcome]]] = {}
+        self._evaluated: set[str] = set()  # in this run, so not to be marked as cached
+        self._preparing: Future[None] | None = None
+        self._is_exhausted = False
+
+    def run(self, report: Callable[[Candidate | None, int, int], None]) -> None:
+        """`report(candidate, done, total)` is called at the start, and as each candidate ends."""
+        report(None, reported := 0, self._total)
+        for point in self._stored:
+            self._start(point)
+        while True:
+            self._draw()
+            self._dispatch()
+            self._context.store.commit()  # a candidate is on disk before anyone hears of it
+            for candidate in self.candidates[reported:]:
+                reported += 1
+                report(candidate, reported, max(self._total, reported))
+            if self._compiling or self._running:
+                self._context.wait(self._pending(), self._share.ends)
+            elif not self._schedule.is_open():
+                break
+            self._collect()
+            if self._schedule.check_deadline(point.plan for point in self._waiting()):
+                self._drop_waiting()
+        if self._is_exhausted:
+            self._errors.conclude()
+
+    def _waiting(self) -> Iterator[Point]:
+        yield from (point for point, _ in self._compiling)
+        yield from (point for job in self._queued.values() for point in job.points)
+
+    def _pending(self) -> list[Future[Any]]:
+        """Waiting on these returns at once if a build or an evaluation has ended."""
+        pending: list[Future[Any]] = [future for _, future in self._running.values()]
+        for _, build in self._compiling:
+            pending += [future for future in build.futures if not future.done()] or build.futures
+        return pending
+
+    def _drop_waiting(self) -> None:
+        self._compiling = [each for each in self._compiling if each[0] in self._stored]
+        self._queued = {
+            key: job
+            for key, job in self._queued.items()
+            if any(point in self._stored for point in job.points)
+        }
+        needed = {future for _, build in self._compiling for future in build.futures}
+        self._context.builds.cancel_all_but(needed)
+        self._is_exhausted = False
+
+    def _draw(self) -> None:
+        schedule = self._schedule
+        for _ in range(schedule.batch_size(len(self._compiling) + len(self._queued))):
+            if not schedule.is_open():
+                return
+            if (point := self._search.ask()) is None:
+                self._is_exhausted = True
+                schedule.close()
+            elif point in self._stored or self._start(point):
+                schedule.admit()
+            else:
+                schedule.reject()
+
+    def _start(self, point: Point) -> bool:
+        """Trace a configuration and begin to build it. False if it is rejected."""
+        try:
+            trace = self._target.trace(point, self._problem.values)
+        except OpError as error:
+            self._errors.failed(point, "tracing", error)
+            self._finish(point, Outcome("compile_error", str(error)))
+            return False
+        self._errors.passed(point, "tracing")
+        if reason := failed_guard(trace.plan, self._env):
+            self._skip(point, reason)
+            return False
+        build = Build(trace, self._context.builds.compile)
+        self._compiling.append((point, build))
+        if self._preparing is None and not build.done():
+            # The reference is computed while the first candidates compile.
+            self._preparing = self._context.workers.submit(DeviceWorker.prepare, self._setup)
+        return True
+
+    def _skip(self, point: Point, reason: str) -> None:
+        store, outcome = self._context.store, Outcome("skipped", reason)
+        key = digest_of("guard", self._setup.key, point.plan, point.items)
+        if not (cached := store.recall(key, Outcome) == outcome):
+            store.remember(key, outcome)
+        self._finish(point, outcome, cached=cached)
+
+    def _collect(self) -> None:
+        if self._preparing is not None and self._preparing.done():
+            self._preparing.result()
+        for key in [key for key, (_, future) in self._running.items() if future.done()]:
+            job, future = self._running.pop(key)
+            if (outcome := future.result()).repeatable:
+                self._context.store.remember(key, outcome)
+                self._evaluated.add(key)
+            for point in job.points:
+                self._finish(point, outcome, job)
+        compiling, self._compiling = self._compiling, []
+        for point, build in compiling:
+            if build.done():
+                self._take_build(point, build)
+            else:
+                self._compiling.append((point, build))
+        self._context.builds.store_finished()
+
+    def _take_build(self, point: Point, build: Build) -> None:
+        try:
+            built = build.result()
+        except CompileFailure as failure:
+            self._finish(point, failure.outcome, cached=failure.cached)
+        except OpError as error:
+            self._errors.failed(point, "checking", error)
+            self._schedule.reject(was_admitted=point not in self._stored)
+            self._finish(point, Outcome("compile_error", str(error)))
+        else:
+            self._errors.passed(point, "checking")
+            self._enqueue(point, build.trace, built)
+
+    def _enqueue(self, point: Point, trace: Trace, built: BuiltPlan) -> None:
+        store = self._context.store
+        binaries = tuple(binary.digest() for binary in built.binaries)
+        job = _Job(built, store.add(built.plan), binaries, trace.source_digest, [])
+        key = digest_of("outcome", self._setup.key, job.plan_digest, binaries)
+        known = store.recall(key, Outcome)
+        if known is not None and known.holds_for(self._setup.timeout_s):
+            self._finish(point, known, job, cached=key not in self._evaluated)
+        elif key in self._running:
+            self._running[key][0].points.append(point)
+        else:
+            self._queued.setdefault(key, job).points.append(point)
+
+    def _dispatch(self) -> None:
+        schedule, queued = self._schedule, self._queued
+        while queued and len(self._running) < schedule.device_slots():
+            running = {job.points[0].plan for job, _ in self._running.values()}
+            ranks = {k: schedule.priority(job.points[0].plan, running) for k, job in queued.items()}
+            job = queued.pop(key := min(ranks, key=ranks.__getitem__))
+            future = self._context.workers.submit(
+                DeviceWorker.evaluate, self._setup, job.built, schedule.cutoff_us()
+            )
+            self._running[key] = job, future
+
+    def _finish(
+        self, point: Point, outcome: Outcome, job: _Job | None = None, *, cached: bool = False
+    ) -> None:
+        context, is_valid = self._context, outcome.status == "ok"
+        # Unlike a launch that the device refuses, a false guard needs no looking into.
+        is_guarded = outcome.status == "skipped" and job is None
+        command = None
+        if not (is_valid or is_guarded):
+            command = reproduce.command(self._problem, point, context.device, context.options)
+        candidate = Candidate(
+            point.plan,
+            point.config,
+            outcome.status,
+            outcome.detail[:_MAX_DETAIL],
+            outcome.timing,
+            cached,
+            reproduce=command,
+            plan_digest=job.plan_digest if job else None,
+            binaries=job.binaries if job else (),
+            _source_digest=job.source_digest if job else None,
+        )
+        self.candidates.append(candidate)
+        if not is_guarded:
+            self._schedule.record(point.plan, candidate.time_us, ran=bool(job), valid=is_valid)
+        self._search.tell(point, candidate.time_us)

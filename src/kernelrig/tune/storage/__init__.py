@@ -1,0 +1,1 @@
+"""The results file, and how the runs in it combine."""

@@ -1,0 +1,25 @@
+"""Merging the runs of one problem."""
+
+from kernelrig.abi.signature import digest_of
+from kernelrig.tune.results import ProblemResult
+from kernelrig.tune.storage.known_failures import carry_over
+
+
+def record_key(result: ProblemResult) -> str:
+    """Equal for the runs of one problem on one model of device, under one driver."""
+    return digest_of(result.op, result.values, result.device.model)
+
+
+def problem_key(result: ProblemResult) -> str:
+    """Equal for the runs of one problem on one model of device, under any driver."""
+    return digest_of(result.op, result.values, result.device.hardware)
+
+
+def replaces(later: ProblemResult, earlier: ProblemResult) -> bool:
+    """The later run counts, unless it was interrupted and the earlier was not."""
+    return later._is_finished or not earlier._is_finished
+
+
+def merged(earlier: ProblemResult, later: ProblemResult) -> ProblemResult:
+    """The one that counts, with the failures that both found."""
+    return carry_over(earlier, later) if replaces(later, earlier) else carry_over(later, earlier)

@@ -1,0 +1,51 @@
+"""Pickling an op's functions for a worker that may not share its disk."""
+
+import io
+import marshal
+import sys
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from kernelrig.errors import OpError
+from kernelrig.ops.fingerprint import is_users
+from kernelrig.ops.op import Op
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle would drop its file's name, which errors need
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
+def pickled_criteria(op: Op) -> bytes:
+    """A pickle that holds the modules beside the op's file by value."""
+    registered = cloudpickle.list_registry_pickle_by_value()
+    neighbours = [
+        module
+        for name, module in list(sys.modules.items())
+        if is_users(module)
+        and name == module.__name__
+        and name not in registered
+        and _is_beside(module, op._folder)
+    ]
+    for module in neighbours:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        _Pickler(pickled := io.BytesIO()).dump(op._criteria)
+        return pickled.getvalue()
+    except Exception as error:
+        raise OpError(f"the functions of {op.name} cannot be sent to a worker: {error}") from None
+    finally:
+        for module in neighbours:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _is_beside(module: ModuleType, folder: Path) -> bool:
+    """Whether it is a file in `folder`, or part of a package there."""
+    file = Path(module.__file__ or "").resolve()
+    package = folder / module.__name__.partition(".")[0]
+    return file.suffix == ".py" and (file.parent == folder or file.is_relative_to(package))
