@@ -29,6 +29,7 @@ extern "C" __global__ void copy(const float4* x, float4* y) {
 }
 """
 CYCLES_PER_US = 1980
+TARGETS = {"`kr.bench_kernels`": (0.1, 0.01), "`kr.do_bench`": (0.5, 0.05)}  # µs, or a share
 module = kr.compile(kr.Source(text=SOURCE), device="cuda")
 
 
@@ -116,6 +117,42 @@ def measure(launch, make):
     return times, cost_ms
 
 
+def own_duration_us(launch, make):
+    (timing,) = kr.bench_kernels(launch, *make()).values()
+    return timing.time_us
+
+
+def callables():
+    """Ways to spell one piece of work, which should take the same time."""
+    linear = torch.nn.Linear(4096, 2048, bias=False, device="cuda", dtype=torch.bfloat16)
+    x = torch.randn(8, 4096, device="cuda", dtype=torch.bfloat16)
+    with torch.no_grad():
+        passed = kr.bench(torch.nn.functional.linear, x, linear.weight)
+        held = kr.bench(linear, x)
+        hot = kr.bench(linear, x, hot=True)
+    print(
+        f"A linear layer: {passed.time_us:.2f} with its weights passed, {held.time_us:.2f} as a "
+        f"module, {hot.time_us:.2f} hot"
+    )
+    a = torch.randn(4096, 4096, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    gradient = torch.randn(4096, 2048, device="cuda", dtype=torch.bfloat16)
+
+    def step(a, gradient):
+        linear.weight.grad = a.grad = None
+        linear(a).backward(gradient)
+
+    passed, held = kr.bench(step, a, gradient), kr.bench(lambda: step(a, gradient))
+    print(f"A training step: {passed.time_us:.2f} with arguments, {held.time_us:.2f} as a closure")
+
+
+def report_targets(rows, truths):
+    for timer, (allowed_us, allowed_share) in TARGETS.items():
+        errors = {case: abs(times[timer] - truths[case]) for case, times in rows.items()}
+        missed = [c for c in rows if errors[c] > max(allowed_us, allowed_share * truths[c])]
+        verdict = f"missed on {', '.join(missed)}" if missed else "met"
+        print(f"{timer} within {allowed_us} µs or {allowed_share:.0%}: {verdict}")
+
+
 def first_and_last():
     """The same work, from an idle card and after a busy one."""
     a = torch.randn(2048, 2048, device="cuda")
@@ -132,8 +169,8 @@ def plot(rows, truths, path):
     timers = [name for name in next(iter(rows.values())) if "slow" not in name]
     for place, timer in enumerate(timers):
         errors = [100 * (rows[case][timer] / truths[case] - 1) for case in rows]
-        places = [case + (place - (len(timers) - 1) / 2) * 0.17 for case in range(len(rows))]
-        bars = axes.bar(places, errors, 0.16, label=timer.replace("`", ""))
+        places = [case + (place - (len(timers) - 1) / 2) * 0.145 for case in range(len(rows))]
+        bars = axes.bar(places, errors, 0.135, label=timer.replace("`", ""))
         axes.bar_label(bars, fmt="%+.0f", fontsize=6)
     axes.axhline(0, color="black", linewidth=0.8)
     axes.set_xticks(range(len(rows)), rows)
@@ -153,18 +190,25 @@ def main():
         return run_nvbench(options.nvbench)
     first, last = first_and_last()
     measured = {name: measure(*case) for name, case in CASES.items()}
-    rows = {name: times for name, (times, _) in measured.items()}
+    callables()
+    # CUPTI is started last, as it may slow later launches.
+    rows = {
+        name: {"`kr.bench_kernels`": own_duration_us(*CASES[name]), **times}
+        for name, (times, _) in measured.items()
+    }
     for times, time_us in zip(rows.values(), nvbench_us(), strict=True):
         times["NVBench"] = time_us
-    truths = {name: cupti_us(*case) for name, case in CASES.items()}  # last: it slows launches
+    truths = {name: cupti_us(*case) for name, case in CASES.items()}
     timers = list(next(iter(rows.values())))
-    print(f"{torch.cuda.get_device_name()}, µs\n")
+    print(f"\n{torch.cuda.get_device_name()}, µs\n")
     print(f"| Kernel | CUPTI | {' | '.join(timers)} | `kr.bench` takes |")
     print("|---|" + "--:|" * (len(timers) + 2))
     for name, times in rows.items():
         cells = " | ".join(f"{t:.2f} ({t / truths[name] - 1:+.0%})" for t in times.values())
         print(f"| {name} | {truths[name]:.2f} | {cells} | {measured[name][1]:.0f} ms |")
-    print(f"\nFirst from an idle card: {first}\nLast: {last}")
+    print()
+    report_targets(rows, truths)
+    print(f"First from an idle card: {first}\nLast: {last}")
     return options.plot and plot(rows, truths, options.plot)
 
 

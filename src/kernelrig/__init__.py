@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from kernelrig.launch.module import Module
     from kernelrig.library.inspection import inspect
     from kernelrig.library.loading import Library, load
-    from kernelrig.measure.timing.bench import bench, do_bench
+    from kernelrig.measure.timing.bench import bench, bench_kernels, do_bench
     from kernelrig.measure.timing.result import Timing
     from kernelrig.memory.rotation import plan_rotation
     from kernelrig.ops.arguments import In, InOut, Out, Scalar
@@ -52,7 +52,7 @@ _HOMES = {
     "launch.module": ("Module",),
     "library.inspection": ("inspect",),
     "library.loading": ("Library", "load"),
-    "measure.timing.bench": ("bench", "do_bench"),
+    "measure.timing.bench": ("bench", "bench_kernels", "do_bench"),
     "measure.timing.result": ("Timing",),
     "memory.rotation": ("plan_rotation",),
     "ops.arguments": ("In", "InOut", "Out", "Scalar"),
@@ -69,9 +69,10 @@ __all__ = [
     "ArgumentError", "BufferPool", "CallableOp", "CompileError", "Device", "DeviceArray",
     "DeviceError", "DeviceMemoryError", "Error", "Expr", "FormatError", "In", "InOut", "Kernel",
     "KernelArguments", "Library", "LimitError", "Module", "NoVariantError", "Op", "OpError", "Out",
-    "PlanArray", "Planner", "Problem", "Scalar", "Source", "Timing", "bench", "cdiv", "compile",
-    "device", "devices", "do_bench", "embedded", "inspect", "load", "load_op", "maximum", "minimum",
-    "plan_rotation", "report", "ship", "suites", "symbols", "testing", "tune", "workspace",
+    "PlanArray", "Planner", "Problem", "Scalar", "Source", "Timing", "bench",
+    "bench_kernels", "cdiv", "compile", "device", "devices", "do_bench", "embedded", "inspect",
+    "load", "load_op", "maximum", "minimum", "plan_rotation", "report", "ship", "suites", "symbols",
+    "testing", "tune", "workspace",
 ]  # fmt: skip
 
 

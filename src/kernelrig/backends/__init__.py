@@ -33,6 +33,14 @@ def framework_gpus() -> list[DeviceInfo]:
     return next(filter(None, shared), [])
 
 
+def locate(address: int) -> str:
+    """The id of the device that holds an address from the CUDA Array Interface."""
+    first = find("cuda")
+    if not address:  # an empty array
+        return first.id
+    return f"cuda:{importlib.import_module(f'{__name__}.cuda').device_index_of(address)}"
+
+
 def find(spec: str | None = None) -> DeviceInfo:
     """The device that `spec` names ("cuda:0", "opencl"), or else the best one."""
     if spec is None:

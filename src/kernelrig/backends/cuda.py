@@ -93,6 +93,14 @@ def _describe(index: int) -> DeviceInfo:
     )
 
 
+def device_index_of(address: int) -> int:
+    ordinal = _driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    status, index = _driver().cuPointerGetAttribute(ordinal, address)
+    if status:
+        raise ArgumentError(f"an array at {address:#x}, where no CUDA device has memory")
+    return int(index)
+
+
 class CudaBackend(GpuBackend):
     def __init__(self, info: DeviceInfo) -> None:
         self.info = info
@@ -218,6 +226,9 @@ class CudaBackend(GpuBackend):
 
     def disturbances(self) -> tuple[str, ...]:
         return nvml.disturbances(self.info.uid)
+
+    def release_persisting_lines(self) -> None:
+        self.invoke("CtxResetPersistingL2Cache")  # before sm_80 there are none, and this may fail
 
     def activities(self, work: Callable[[], object]) -> Sequence[Activity] | None:
         return cupti.activities(work, self.synchronize)

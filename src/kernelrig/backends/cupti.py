@@ -1,22 +1,25 @@
-"""The device's own record of when each kernel ran, for work that waits for the host midway."""
+"""CUPTI: the device's own record of when each kernel, copy and fill ran, on any stream."""
 
 import ctypes
 import functools
 import struct
 from collections.abc import Callable
+from fractions import Fraction
+from time import monotonic_ns
 from typing import Any
 
 from kernelrig.backends.protocol import Activity
 
-_KINDS = (1, 2, 10)  # CUPTI_ACTIVITY_KIND_MEMCPY, _MEMSET, _CONCURRENT_KERNEL
+_KINDS = _MEMCPY, _MEMSET, _KERNEL = 1, 2, 10  # CUpti_ActivityKind; 10 is CONCURRENT_KERNEL
 _RECORD = struct.Struct("<I12xQQ")  # kind, start, end: where all three kinds of record have them
+_NAME_OFFSET = 104  # in a kernel's record
 _BUFFER_NBYTES = 1 << 20
 _FLUSH_FORCED = 1
 
 _Pointer = ctypes.POINTER(ctypes.c_void_p)
 _Size = ctypes.POINTER(ctypes.c_size_t)
 _buffers: dict[int, Any] = {}
-_records: list[Activity] = []
+_records: list[tuple[str, int, int]] = []  # name, start and end, in ticks of CUPTI's clock
 
 
 @functools.cache
@@ -43,8 +46,11 @@ def _buffer_completed(
     where = ctypes.c_void_p(buffer), ctypes.c_size_t(valid_nbytes), ctypes.byref(record)
     while library.cuptiActivityGetNextRecord(*where) == 0:
         kind, start, end = _RECORD.unpack(ctypes.string_at(record, _RECORD.size))
-        if kind in _KINDS:
-            _records.append(Activity(start, end))
+        if kind == _KERNEL:
+            symbol = ctypes.c_char_p.from_address((record.value or 0) + _NAME_OFFSET).value or b""
+            _records.append((symbol.decode(errors="replace"), start, end))
+        elif kind in _KINDS:
+            _records.append(("memcpy" if kind == _MEMCPY else "memset", start, end))
     _buffers.pop(buffer, None)
 
 
@@ -64,6 +70,7 @@ def activities(
         return None
     synchronize()
     _records.clear()
+    clocks_before = _read_clocks(library)
     try:
         if any(library.cuptiActivityEnable(kind) for kind in _KINDS):
             return None
@@ -73,4 +80,28 @@ def activities(
         for kind in _KINDS:
             library.cuptiActivityDisable(kind)
         library.cuptiActivityFlushAll(_FLUSH_FORCED)
-    return sorted(_records, key=lambda activity: activity.start_ns)
+    tick_ns = _tick_ns(clocks_before, _read_clocks(library))
+    found = [
+        Activity(name, _ns(start, tick_ns), _ns(end, tick_ns)) for name, start, end in _records
+    ]
+    return sorted(found, key=lambda activity: activity.start_ns)
+
+
+def _read_clocks(library: ctypes.CDLL) -> tuple[int, int]:
+    """CUPTI's clock and the host's nanoseconds at one moment: the least interrupted of 5 tries."""
+    ticks, tries = ctypes.c_uint64(), []
+    for _ in range(5):
+        before_ns = monotonic_ns()
+        library.cuptiGetTimestamp(ctypes.byref(ticks))
+        tries.append((monotonic_ns() - before_ns, ticks.value, before_ns))
+    return min(tries)[1:]
+
+
+def _tick_ns(before: tuple[int, int], after: tuple[int, int]) -> Fraction:
+    """A nanosecond, unless torch.profiler has run: it leaves CUPTI counting the CPU's cycles."""
+    measured = Fraction(after[1] - before[1], max(after[0] - before[0], 1))
+    return Fraction(1) if abs(measured - 1) < 0.02 else measured
+
+
+def _ns(ticks: int, tick_ns: Fraction) -> int:
+    return ticks * tick_ns.numerator // tick_ns.denominator

@@ -1,7 +1,7 @@
-"""All that CUDA and HIP have in common, which is nearly everything.
+"""The driver calls that CUDA and HIP have in common.
 
-Their Python bindings agree on shape: each function returns `(status, *results)`, takes integers for
-handles, and mostly has the same name after its prefix.
+In both Python bindings, each function returns `(status, *results)`, takes integers for handles, and
+mostly has the same name after its prefix.
 """
 
 import contextlib

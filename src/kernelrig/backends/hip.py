@@ -13,7 +13,7 @@ _DLPACK_ROCM = 10
 _LAUNCH_PARAM_END = 3
 _OLDEST_MAJOR = 6
 
-# HIP's names for those of CUDA's functions that it does not name alike.
+# HIP's names for the functions that it names differently from CUDA.
 _RENAMED = {
     "CtxSynchronize": "DeviceSynchronize",
     "EventCreate": "EventCreateWithFlags",
@@ -98,7 +98,7 @@ def _count_nodes(graph: Any) -> tuple[int, None, int]:
 
 
 def _fill_words(address: int, value: int, count: int, stream: int) -> Any:
-    """Only this width takes a signed pattern."""
+    """Unlike HIP's other memsets, this one takes a signed pattern."""
     return _runtime().hipMemsetD32Async(address, ctypes.c_int32(value).value, count, stream)
 
 

@@ -15,6 +15,7 @@ from kernelrig import _extras
 from kernelrig.abi.dtypes import HostArray
 from kernelrig.backends import host
 from kernelrig.backends.protocol import (
+    Activity,
     Allocation,
     DeviceInfo,
     Dim3,
@@ -108,6 +109,7 @@ class OpenCLFunction:
 
     def __init__(self, kernel: Any, device: Any) -> None:
         self.kernel = kernel
+        self.name: str = kernel.function_name
         ask, fact = kernel.get_work_group_info, api().kernel_work_group_info
         self.max_threads: int = ask(fact.WORK_GROUP_SIZE, device)
         self.static_shared_nbytes: int = ask(fact.LOCAL_MEM_SIZE, device)
@@ -147,7 +149,7 @@ class OpenCLBackend:
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         self._queue = cl.CommandQueue(self._context, properties=profiling)
         self._arguments_lock = threading.Lock()  # a cl_kernel holds one set of arguments
-        self._profiled: list[Any] | None = None
+        self._profiled: list[tuple[str, Any]] | None = None
 
     def allocate(self, nbytes: int) -> Allocation:
         with _translated(f"{self.info.id}: allocating {nbytes} bytes"):
@@ -174,6 +176,7 @@ class OpenCLBackend:
 
     def copy(self, target: Span, source: Span, stream: Stream) -> None:
         self._submit(
+            "memcpy",
             self._cl.enqueue_copy,
             target.root.handle,
             source.root.handle,
@@ -184,7 +187,7 @@ class OpenCLBackend:
 
     def fill(self, target: Span, pattern: bytes, stream: Stream) -> None:
         fill = self._cl.enqueue_fill_buffer
-        self._submit(fill, target.root.handle, pattern, target.offset, target.nbytes)
+        self._submit("memset", fill, target.root.handle, pattern, target.offset, target.nbytes)
 
     def load(self, code: bytes) -> OpenCLCode:
         return OpenCLCode(self._context, code)
@@ -201,7 +204,8 @@ class OpenCLBackend:
             arguments = [self._argument(value) for value in values]  # alive until enqueued
             for index, argument in enumerate(arguments):
                 function.kernel.set_arg(index, argument)
-            self._submit(self._cl.enqueue_nd_range_kernel, function.kernel, items, geometry.block)
+            launch = self._cl.enqueue_nd_range_kernel
+            self._submit(function.name, launch, function.kernel, items, geometry.block)
 
     def _argument(self, value: bytes | Span | int | None) -> object:
         if isinstance(value, int):
@@ -213,21 +217,27 @@ class OpenCLBackend:
         # To the end of the root, so that a stray access reaches the guard band on any runtime.
         return value.root.handle.get_sub_region(value.offset, value.root.nbytes - value.offset)
 
-    def _submit(self, command: Callable[..., Any], *args: object, **options: object) -> None:
+    def _submit(
+        self, name: str, command: Callable[..., Any], *args: object, **options: object
+    ) -> None:
         with _translated(self.info.id):
             event = command(self._queue, *args, **options)
         if self._profiled is not None:
-            self._profiled.append(event)
+            self._profiled.append((name, event))
 
-    def profile(self, work: Callable[[], object]) -> float | None:
-        events: list[Any] = []
+    def activities(self, work: Callable[[], object]) -> list[Activity]:
+        events: list[tuple[str, Any]] = []
         self._profiled = events
         try:
             work()
         finally:
             self._profiled = None
         self.synchronize()
-        return sum(e.profile.end - e.profile.start for e in events) / 1e3 if events else None
+        return [Activity(name, event.profile.start, event.profile.end) for name, event in events]
+
+    def profile(self, work: Callable[[], object]) -> float | None:
+        commands = self.activities(work)
+        return sum(each.end_ns - each.start_ns for each in commands) / 1e3 if commands else None
 
 
 connect = OpenCLBackend

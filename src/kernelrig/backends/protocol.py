@@ -1,4 +1,4 @@
-"""What a back end must do, and what it may do besides."""
+"""The protocol that each back end implements, and the optional ones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -230,7 +230,16 @@ class Sensors(Protocol):
         """What could distort a measurement made now: throttling, other processes."""
 
 
+@runtime_checkable
+class PersistingCache(Protocol):
+    """A cache in which code can mark lines as persisting, so that other traffic leaves them."""
+
+    def release_persisting_lines(self) -> None:
+        """Make them ordinary lines, at once. They stay in the cache until they are evicted."""
+
+
 class Activity(msgspec.Struct, frozen=True):
+    name: str  # a kernel's symbol, or "memcpy" or "memset"
     start_ns: int
     end_ns: int
 

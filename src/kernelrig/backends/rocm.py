@@ -58,7 +58,7 @@ def bindings(module: str, library_name: str) -> Any:
     library(library_name)
     bound = _extras.require(f"rocm.bindings.{module}", "hip", DeviceError)
     with _preferring_torch():
-        bound.has_symbol(module)  # its first question, whatever that is, fixes its library
+        bound.has_symbol(module)  # any first call makes it load its library
     return bound
 
 

@@ -221,7 +221,11 @@ class DeviceArray:
         return self._framework is not None and not self._framework.shares_stream
 
     def _stream(self) -> int:
-        return self._framework.stream(self.device) if self._framework else self.device._stream()
+        """The stream on which its contents are ready."""
+        if self._framework is None:
+            return self.device._stream()
+        stream = self._framework.producer_stream
+        return self._framework.stream(self.device) if stream is None else stream
 
     def __dlpack_device__(self) -> tuple[int, int]:
         if (where := self.device._backend.dlpack_device) is None:

@@ -73,6 +73,16 @@ def dtype_word(dtype: DType) -> int:
     return _WORDS.get(dtype) or _OPAQUE | 8 << 8 | min(dtype.itemsize, 0xFFFF) << 16
 
 
+def _dtype_of_word(word: int) -> DType:
+    """A type that NumPy lacks, such as torch's pairs of fp4, is read as opaque bytes."""
+    if word in _DTYPES:
+        return _DTYPES[word]
+    nbytes, spare_bits = divmod((word >> 8 & 0xFF) * (word >> 16), 8)
+    if spare_bits or not nbytes:
+        raise ArgumentError(f"an array whose elements are not whole bytes (DLPack type {word:#x})")
+    return np.dtype(f"V{nbytes}")
+
+
 def _open(capsule: object) -> tuple[DLTensor, bool]:
     name = _capsule_name(capsule)
     pointer = _capsule_pointer(capsule, name)
@@ -85,12 +95,10 @@ def _open(capsule: object) -> tuple[DLTensor, bool]:
 def read(capsule: object) -> Description:
     """What a capsule describes. It is not consumed: holding it keeps the memory alive."""
     tensor, readonly = _open(capsule)
-    if tensor.dtype not in _DTYPES:
-        raise ArgumentError(f"an array of the unsupported DLPack type {tensor.dtype:#x}")
     return Description(
         tensor.data + tensor.byte_offset,
         (tensor.device_type, tensor.device_id),
-        _DTYPES[tensor.dtype],
+        _dtype_of_word(tensor.dtype),
         tuple(tensor.shape[: tensor.ndim]),
         tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
         readonly,

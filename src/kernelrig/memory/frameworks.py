@@ -1,4 +1,4 @@
-"""Where arrays come from: kernelrig itself, torch, CuPy, JAX, or any other DLPack producer.
+"""Arrays of kernelrig, torch, CuPy, JAX, and anything with DLPack or the CUDA Array Interface.
 
 No framework is imported here: if one of its arrays was passed in, it is in `sys.modules`.
 """
@@ -10,15 +10,16 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from kernelrig import backends
 from kernelrig.abi.dtypes import DType
 from kernelrig.backends.protocol import Allocation, Span, Stream
 from kernelrig.backends.traits import TRAITS
 from kernelrig.errors import ArgumentError
-from kernelrig.memory import dlpack
+from kernelrig.memory import cuda_array, dlpack
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.strides import Shape, extent
 
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
 _DLPACK_HOST = (1, 3, 11)
 _DLPACK_BACKENDS = {kind: name for name, traits in TRAITS.items() for kind in traits.dlpack_types}
 _NO_ORDERING = -1
+
+# From a byte offset, and an array to imitate: both as adopted, and as its framework has it.
+ViewMaker: TypeAlias = Callable[[int, DeviceArray, Any], Any]
 
 
 class Framework:
@@ -39,6 +43,7 @@ class Framework:
 
     readonly = False
     shares_stream = False  # whether kernelrig launches on the framework's own current stream
+    producer_stream: Stream | None = None  # a stream that launches must stay in order with
 
     def current_stream(self, index: int) -> Stream:
         """The stream that it would use now on the device with that index, if it `shares_stream`."""
@@ -64,9 +69,9 @@ class Framework:
         """What the caller gets for an output from `allocator`, once its work is enqueued."""
         return output
 
-    def views(self, memory: DeviceArray) -> Callable[[int, DeviceArray], Any]:
-        """A function that gives an array laid out like another, at a byte offset in `memory`."""
-        return lambda offset, like: self.hand_over(
+    def views(self, memory: DeviceArray) -> ViewMaker:
+        """A function that makes the framework's arrays within `memory`."""
+        return lambda offset, like, _: self.hand_over(
             memory.window(offset, like.shape, like.dtype, like.strides)
         )
 
@@ -90,18 +95,19 @@ class _Torch(Framework):
         element = getattr(torch, dtype.name)
         return functools.partial(torch.empty_strided, shape, strides, dtype=element, device=where)
 
-    def views(self, memory: DeviceArray) -> Callable[[int, DeviceArray], Any]:
-        torch = sys.modules["torch"]
-        whole = torch.from_dlpack(memory)
+    def views(self, memory: DeviceArray) -> ViewMaker:
+        whole = sys.modules["torch"].from_dlpack(memory)
 
         @functools.cache
-        def typed(dtype: DType) -> Any:
-            usable = memory.nbytes - memory.nbytes % dtype.itemsize
-            return whole[:usable].view(getattr(torch, dtype.name))
+        def typed(dtype: Any) -> Any:
+            return whole[: memory.nbytes - memory.nbytes % dtype.itemsize].view(dtype)
 
-        return lambda offset, like: typed(like.dtype).as_strided(
-            like.shape, like.strides, offset // like.dtype.itemsize
-        )
+        def view(offset: int, like: DeviceArray, tensor: Any) -> Any:
+            first = offset // like.dtype.itemsize
+            # With `.data`, autograd does not take a write to one view for a write to all.
+            return typed(tensor.dtype).as_strided(like.shape, like.strides, first).data
+
+        return view
 
 
 class _CuPy(Framework):
@@ -126,10 +132,10 @@ class _CuPy(Framework):
 
         return allocate
 
-    def views(self, memory: DeviceArray) -> Callable[[int, DeviceArray], Any]:
+    def views(self, memory: DeviceArray) -> ViewMaker:
         cupy = sys.modules["cupy"]
         start = cupy.from_dlpack(memory).data
-        return lambda offset, like: cupy.ndarray(
+        return lambda offset, like, _: cupy.ndarray(
             like.shape, like.dtype, start + offset, [s * like.dtype.itemsize for s in like.strides]
         )
 
@@ -142,13 +148,31 @@ class _Jax(Framework):
         return sys.modules["jax"].dlpack.from_dlpack(output)
 
 
-OWN, TORCH = Framework(), _Torch()
-_BY_PACKAGE = {"torch": TORCH, "cupy": _CuPy(), "jax": _Jax(), "jaxlib": _Jax()}
+class _CudaArrayView(DeviceArray):
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return cuda_array.write(self._span.address, self.dtype, self.shape, self.strides)
+
+
+class _CudaArrayProducer(Framework):
+    """Of one array that has only the CUDA Array Interface, which names a stream for each array."""
+
+    def __init__(self, stream: Stream | None) -> None:
+        self.producer_stream = stream
+
+    def views(self, memory: DeviceArray) -> ViewMaker:
+        return lambda offset, like, _: _CudaArrayView(
+            memory.device, memory._span.part(offset, 0), like.shape, like.dtype, like.strides
+        )
+
+
+OWN, TORCH, JAX = Framework(), _Torch(), _Jax()
+_BY_PACKAGE = {"torch": TORCH, "cupy": _CuPy(), "jax": JAX, "jaxlib": JAX}
 _OTHER = Framework()
 
 
 def framework_of(kind: type) -> Framework | None:
-    """The framework whose arrays have this type, or None if it is no array."""
+    """The framework whose arrays have this type, or None if it has no DLPack."""
     if issubclass(kind, DeviceArray):
         return OWN
     if not hasattr(kind, "__dlpack__"):
@@ -162,7 +186,8 @@ def location(value: Any) -> str | None:
     if isinstance(value, DeviceArray):
         return value.device.id
     if framework_of(type(value)) is None:
-        return None
+        interface = cuda_array.interface_of(value)
+        return None if interface is None else backends.locate(cuda_array.read(interface).address)
     try:
         kind, index = value.__dlpack_device__()
     except (ValueError, RuntimeError, BufferError) as error:
@@ -177,8 +202,8 @@ def adopt(value: Any, device: Device) -> DeviceArray:
 
     Its ArgumentError describes the value, for the caller to put after "got ".
     """
-    where, framework = location(value), framework_of(type(value))
-    if framework is None:
+    where = location(value)
+    if where is None:
         raise ArgumentError(f"{type(value).__name__} {value!r:.40}")
     if where == "host":
         raise ArgumentError("an array in host memory: copy it to the device with dev.array(...)")
@@ -186,11 +211,16 @@ def adopt(value: Any, device: Device) -> DeviceArray:
         raise ArgumentError(f"an array on {where}, not on {device.id}")
     if isinstance(value, DeviceArray):
         return value
-    try:
-        capsule = framework.capsule(value, device)
-    except (BufferError, RuntimeError, TypeError) as error:
-        raise ArgumentError(f"an array that cannot be shared: {error}") from None
-    found = dlpack.read(capsule)
+    found: dlpack.Description | cuda_array.CudaArray
+    if (framework := framework_of(type(value))) is None:
+        found = cuda_array.read(value.__cuda_array_interface__)
+        framework, capsule = _CudaArrayProducer(found.stream), None
+    else:
+        try:
+            capsule = framework.capsule(value, device)
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise ArgumentError(f"an array that cannot be shared: {error}") from None
+        found = dlpack.read(capsule)
     if math.prod(found.shape) and not found.address:
         raise ArgumentError("an array that has no memory")
     if math.prod(found.shape) > 1 and min(found.strides or (0,)) < 0:

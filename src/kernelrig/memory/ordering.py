@@ -1,6 +1,6 @@
 """Launching on arrays whose framework does not share its stream, such as JAX's.
 
-Such an array is only known to be ready on kernelrig's current stream, and its framework may free it
+Such an array may be ready only on another stream than the launch's, and its framework may free it
 while a kernel still reads it.
 """
 
@@ -12,12 +12,16 @@ from kernelrig.memory.array import DeviceArray
 
 def wait_for(arrays: Sequence[DeviceArray], stream: Stream) -> None:
     """Before a launch: make `stream` wait until such arrays are ready."""
-    if private := [array for array in arrays if array._has_private_stream]:
-        device = private[0].device
-        device._order.wait(later=stream, earlier=device._stream())
+    private = [array for array in arrays if array._has_private_stream]
+    for ready_on in {array._stream() for array in private}:
+        private[0].device._order.wait(later=stream, earlier=ready_on)
 
 
 def protect(arrays: Sequence[DeviceArray], stream: Stream) -> None:
-    """After a launch: keep such arrays alive until `stream` has run it."""
+    """After a launch: keep such arrays alive, and their producers waiting, until it has run."""
     if private := [array for array in arrays if array._has_private_stream]:
-        private[0].device._order.keep_alive(private, stream)
+        order = private[0].device._order
+        order.keep_alive(private, stream)
+        for producer in {array._framework.producer_stream for array in private if array._framework}:
+            if producer is not None:
+                order.wait(later=producer, earlier=stream)

@@ -169,3 +169,48 @@ def test_a_joined_stream_is_timed(torch):
         torch.cuda.current_stream().wait_stream(side)
 
     assert kr.bench(work, *torch.ones(2, N, device="cuda")).method.startswith("graph")
+
+
+def test_a_closure_that_waits_for_its_own_stream_is_profiled(cuda, torch):
+    x, side = torch.ones(N, device="cuda"), torch.cuda.Stream()
+
+    def work():
+        with torch.cuda.stream(side):
+            x.neg_()
+        side.synchronize()
+
+    assert kr.bench(work).method.startswith("CUPTI durations (it runs on other streams)")
+
+
+@pytest.mark.parametrize("how", ["arguments", "closure", "kernels"])
+def test_persisting_lines_are_released_between_runs(cuda, torch, monkeypatch, how):
+    from cuda.bindings import driver
+
+    def set_window(x, nbytes):
+        value = driver.CUstreamAttrValue()
+        window = value.accessPolicyWindow
+        window.base_ptr, window.num_bytes, window.hitRatio = x.data_ptr(), nbytes, 1.0
+        window.hitProp = driver.CUaccessProperty.CU_ACCESS_PROPERTY_PERSISTING
+        key = driver.CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW
+        assert not driver.cuStreamSetAttribute(torch.cuda.current_stream().cuda_stream, key, value)[
+            0
+        ]
+
+    def work(x):
+        set_window(x, x.nbytes)
+        x.neg()
+        set_window(x, 0)
+
+    statuses, reset = [], driver.cuCtxResetPersistingL2Cache
+    monkeypatch.setattr(
+        driver, "cuCtxResetPersistingL2Cache", lambda: statuses.extend(reset()) or statuses[-1:]
+    )
+    x = torch.ones(4096, device="cuda")  # all its copies would fit among the persisting lines
+    with torch.cuda.stream(torch.cuda.Stream()):
+        if how == "kernels":
+            (timing,) = kr.bench_kernels(lambda: work(x)).values()
+        else:
+            timing = kr.bench(work, x) if how == "arguments" else kr.bench(lambda: work(x))
+    assert "evicted" in timing.method
+    assert len(statuses) >= timing.samples
+    assert not any(statuses)

@@ -55,8 +55,8 @@ KERNEL add_halves(GLOBAL uint16* memory, u64 half_count) {
 #ifndef __OPENCL_VERSION__
 KERNEL nothing() {}
 
-// Holds a stream until the host sets flags[0], so that all its work is queued before any starts.
-// It gives up after `cycles`, and says so in flags[1].
+// Blocks its stream until the host sets flags[0], so that all work is queued before any starts.
+// It times out after `cycles`, and says so in flags[1].
 KERNEL gate(u64 address, long long cycles) {
     volatile u32* flags = (volatile u32*)address;
     const long long start = clock64();

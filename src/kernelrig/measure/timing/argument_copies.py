@@ -57,11 +57,14 @@ class ArgumentCopies:
     def _first_two_differ(self) -> bool:
         raise NotImplementedError
 
-    def watch(self, run: Callable[[int], object]) -> None:
-        """Restore the copies before each round if, as with `x += 1`, runs build on each other."""
+    def detect_updates(self, run: Callable[[int], object]) -> None:
+        """Restore the copies before each round if, as with `x += 1`, runs build on each other.
+
+        Copy 0 must have had one run. This compares it after a second with copy 1 after its first.
+        """
         if self.copies.count > 1:
-            for copy in (0, 0, 1):
-                run(copy)
+            run(0)
+            run(1)
             if not self._first_two_differ():
                 return
         self.copies.restore = self._load
@@ -73,10 +76,13 @@ class DeviceCopies(ArgumentCopies):
     ) -> None:
         self._device = device
         self._views = views = [frameworks.adopt(original, device) for original in originals]
-        hidden = device._backend.dlpack_device is None  # addresses then count within each buffer
+        hides_addresses = device._backend.dlpack_device is None  # then they count per buffer
         spans = [view._span for view in views]
         self._regions = _regions(
-            [(s.root.handle if hidden else None, s.address, s.address + s.nbytes) for s in spans]
+            [
+                (s.root.handle if hides_addresses else None, s.address, s.address + s.nbytes)
+                for s in spans
+            ]
         )
         sizes = [region.stop - region.start for region in self._regions]
         nbytes = touched or min(sum(sizes), sum(view.nbytes for view in views))
@@ -85,7 +91,8 @@ class DeviceCopies(ArgumentCopies):
         self.copies = Copies(len(rotated.offsets), nbytes)
         self._load()
         kinds = [
-            frameworks.framework_of(type(original)) or frameworks.OWN for original in originals
+            frameworks.framework_of(type(original)) or view._framework or frameworks.OWN
+            for original, view in zip(originals, views, strict=True)
         ]
         makers = {kind: kind.views(rotated.memory) for kind in set(kinds)}
         self.arrays = [list(originals) for _ in rotated.offsets]
@@ -94,7 +101,7 @@ class DeviceCopies(ArgumentCopies):
                 for index in region.members:
                     if views[index].size:
                         at = (offset or 0) + spans[index].address - region.start
-                        copy[index] = makers[kinds[index]](at, views[index])
+                        copy[index] = makers[kinds[index]](at, views[index], originals[index])
 
     def _load(self) -> None:
         for index, region in enumerate(self._regions):
@@ -193,4 +200,4 @@ def _host_view(buffer: Any, offset: int, like: Any) -> Any:
         return np.ndarray(like.shape, like.dtype, buffer, offset, like.strides)
     count = extent(tuple(like.shape), like.stride())
     flat = sys.modules["torch"].frombuffer(buffer, dtype=like.dtype, count=count, offset=offset)
-    return flat.as_strided(like.shape, like.stride())
+    return flat.as_strided(like.shape, like.stride()).data

@@ -1,32 +1,22 @@
 """Timing any callable."""
 
-import copy
 import dataclasses
-import functools
 import statistics
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, cast
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
-from kernelrig import backends
-from kernelrig.abi.dtypes import DType
-from kernelrig.backends.protocol import Queue
+from kernelrig.compilers.cxx_names import demangle, written_name
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.measure.timing import roofline, timer
-from kernelrig.measure.timing.argument_copies import (
-    DeviceCopies,
-    HostCopies,
-    is_host_array,
-    preserved,
-)
+from kernelrig.measure.timing.argument_copies import preserved
 from kernelrig.measure.timing.result import Timing
 from kernelrig.measure.timing.statistics import StoppingRule
-from kernelrig.measure.timing.timed_call import TimedCall
-from kernelrig.memory import device as devices
-from kernelrig.memory import frameworks
-from kernelrig.memory.device import Device
+from kernelrig.measure.timing.user_call import host_arrays_beside_device_arrays, timed_call_of
+
+_PROFILED_RULE = StoppingRule(max_time_s=0.05, precision=0.005, enough_samples=32)
 
 
 def bench(
@@ -41,23 +31,51 @@ def bench(
 ) -> Timing:
     """Time `fn(*args, **kwargs)` where its arrays are, with a cold cache unless `hot`.
 
-    It runs on copies of the arrays, also those in lists, tuples and dicts, which keep their strides
-    and aliasing; yours are not changed. Arrays that `fn` reaches in other ways stay as they are.
-    `flops` and `nbytes` (by default, the arrays') give the rates. Sampling stops when the interval
-    is tight, or after `max_time_ms`.
+    It runs on copies of the arrays, also those in lists, tuples and dicts, which keep their
+    strides, aliasing and `requires_grad`; yours are not changed. If `fn` holds arrays of its own,
+    as a module or a closure does, the cache is evicted before each run instead of rotated through.
+    `flops` and `nbytes` (by default, the arguments') give the rates. Sampling stops when the
+    interval is tight, or after `max_time_ms`.
     """
-    leaves = list(_leaves((args, kwargs)))
-    with preserved([*filter(is_host_array, leaves)] if any(map(_is_on_device, leaves)) else []):
+    with preserved(host_arrays_beside_device_arrays(args, kwargs)):
         device, call, dtype = timed_call_of(fn, args, kwargs, hot=hot)
-        rule = timer.default_rule(device)
-        if max_time_ms is not None:
-            rule = dataclasses.replace(rule, max_time_s=max_time_ms / 1e3)
-        (measured,) = timer.measure(device, [call], rule)
+        (measured,) = timer.measure(device, [call], _rule(timer.default_rule(device), max_time_ms))
     if nbytes is None:
         nbytes = call.copies.nbytes if call.copies else 0
     return roofline.rated(
         measured.timing, None if measured.on_host else device, flops, nbytes, dtype
     )
+
+
+def bench_kernels(
+    fn: Callable[..., object],
+    /,
+    *args: Any,
+    hot: bool = False,
+    max_time_ms: float | None = None,
+    **kwargs: Any,
+) -> dict[str, Timing]:
+    """The time that `fn(*args, **kwargs)` spends in each kernel, by name, in order of launch.
+
+    These are the device's own durations, without the gaps between kernels. A kernel that one call
+    launches several times has their sum. Copies and fills are "memcpy" and "memset". The arguments
+    are treated as by `bench`, so each call starts with a cold cache unless `hot`.
+    """
+    with preserved(host_arrays_beside_device_arrays(args, kwargs)):
+        device, call, _ = timed_call_of(fn, args, kwargs, hot=hot)
+        rule = _rule(_PROFILED_RULE, max_time_ms)
+        timings = timer.measure_kernels(device, call, rule) if device else {}
+    if not timings:
+        raise ArgumentError(
+            f"bench_kernels needs a function that launches kernels, and {fn!r:.60} launched none: "
+            "kr.bench times work on the host"
+        )
+    names = {symbol: written_name(symbol) for symbol in timings}
+    overloads = Counter(names.values())
+    return {
+        name if overloads[name] == 1 else demangle(symbol): timings[symbol]
+        for symbol, name in names.items()
+    }
 
 
 def do_bench(
@@ -88,9 +106,9 @@ def do_bench(
             tensor.grad = None
         return fn()
 
-    device = _likely_device(run)
+    device, call, _ = timed_call_of(run, (), {})
     rule = StoppingRule(rep / 1e3, timer.default_rule(device).precision)
-    (measured,) = timer.measure(device, [TimedCall.closure(run, is_user_code=True)], rule)
+    (measured,) = timer.measure(device, [call], rule)
     times_ms = [time_us / 1e3 for time_us in measured.samples_us]
     if quantiles is None:
         summary: float | list[float] = summaries[return_mode](times_ms)
@@ -99,83 +117,7 @@ def do_bench(
     return found[0] if len(found) == 1 else found
 
 
-def timed_call_of(
-    fn: Callable[..., object],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    *,
-    hot: bool = False,
-    touched: int | None = None,
-) -> tuple[Device | None, TimedCall, DType | None]:
-    """The device that the call's arrays are on, the call over copies of them, and their type."""
-    if not callable(fn):
-        raise ArgumentError(f"bench takes a function and its arguments, got {fn!r:.60}")
-    leaves = list({id(leaf): leaf for leaf in _leaves((args, kwargs))}.values())
-    on_host = [leaf for leaf in leaves if is_host_array(leaf)]
-    on_device = [leaf for leaf in leaves if _is_on_device(leaf)]
-    places = set(map(frameworks.location, on_device))
-    if len(places) > 1:
-        raise ArgumentError(f"bench times one device, got arrays on {sorted(map(str, places))}")
-    if not places and not on_host:
-        bound = functools.partial(fn, *args, **kwargs)
-        return _likely_device(bound), TimedCall.closure(bound, hot=hot, is_user_code=True), None
-    device = devices.device(places.pop()) if places else None
-    originals = on_device or on_host
-    if device is not None:
-        device.synchronize()
-    rotated = DeviceCopies(device, originals, touched) if device else HostCopies(originals, touched)
-    if device is not None:
-        device.synchronize()
-    calls = [
-        _replaced((args, kwargs), dict(zip(map(id, originals), arrays, strict=True)))
-        for arrays in rotated.arrays
-    ]
-
-    def run(index: int) -> object:
-        return fn(*calls[index][0], **calls[index][1])
-
-    rotated.watch(run)
-    dtype = frameworks.adopt(originals[0], device).dtype if device else None
-    return device, TimedCall(run, rotated.copies, hot, is_user_code=True), dtype
-
-
-def _likely_device(run: Callable[[], object]) -> Device | None:
-    """Where a function without array arguments runs. If nothing gets there, the host is timed."""
-    opened = devices.opened()
-    for queue in (each for each in opened if isinstance(each._backend, Queue)):
-        if cast(Queue, queue._backend).profile(run) is not None:
-            return queue
-    gpus = backends.framework_gpus()
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        return devices.device(gpus[torch.cuda.current_device()].id)
-    ours = [each for each in opened if each.info in gpus]
-    return ours[-1] if ours else devices.device(gpus[0].id) if gpus else None
-
-
-def _is_on_device(value: object) -> bool:
-    return not isinstance(value, np.ndarray) and frameworks.location(value) not in (None, "host")
-
-
-def _is_sequence(value: object) -> bool:
-    return type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_make"))
-
-
-def _leaves(value: Any) -> Iterator[object]:
-    if isinstance(value, dict) or _is_sequence(value):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(member)
-    else:
-        yield value
-
-
-def _replaced(value: Any, replacements: Mapping[int, object]) -> Any:
-    if isinstance(value, dict):
-        alike = copy.copy(value)
-        for key, member in value.items():
-            if (other := _replaced(member, replacements)) is not member:
-                alike[key] = other
-        return alike
-    if _is_sequence(value):
-        make = getattr(value, "_make", type(value))
-        return make(_replaced(member, replacements) for member in value)
-    return replacements.get(id(value), value)
+def _rule(default: StoppingRule, max_time_ms: float | None) -> StoppingRule:
+    if max_time_ms is None:
+        return default
+    return dataclasses.replace(default, max_time_s=max_time_ms / 1e3)

@@ -1,9 +1,10 @@
-"""Emptying a device's cache, by reading a buffer that is several times its size."""
+"""Emptying a device's cache, with a pass over a buffer that is several times its size."""
 
 import functools
 
 import numpy as np
 
+from kernelrig.backends.protocol import PersistingCache
 from kernelrig.measure import support_kernels
 from kernelrig.memory.device import Device
 
@@ -11,7 +12,7 @@ COLD_FACTOR = 4  # data has left a cache once this many times its size has passe
 
 
 class CacheFlush:
-    """Reading, unlike writing, leaves no dirty lines that the next kernel would pay for."""
+    """`evict` only reads, so it leaves no dirty lines. `evict_by_copying` leaves some."""
 
     def __init__(self, device: Device) -> None:
         nbytes = COLD_FACTOR * max(device.info.cache_nbytes, 1 << 20)
@@ -20,6 +21,19 @@ class CacheFlush:
         words = self.buffer.window(0, 4 * count, np.uint32)
         read = support_kernels.memory_kernels(device)["checksum"]
         self.evict = read.bind(words, count, sink, 0, **support_kernels.geometry(device, count))
+        first, second = self.buffer[: nbytes // 2], self.buffer[nbytes // 2 :]
+        self.evict_by_copying = functools.partial(first.copy_from, second)
+        backend = device._backend
+        self._persisting = backend if isinstance(backend, PersistingCache) else None
+
+    def release_persisting_lines(self) -> None:
+        """Let `evict` reach lines that finished work has marked as persisting."""
+        if self._persisting is not None:
+            self._persisting.release_persisting_lines()
+
+    def evict_all(self) -> None:
+        self.release_persisting_lines()
+        self.evict()
 
 
 @functools.cache

@@ -80,25 +80,33 @@ class EventTimer:
         return None if graph is None else (functools.partial(graph.launch, self.stream), graph)
 
     def overhead_us(self, *, lone: bool, evicted: bool) -> float:
-        """What a graph between two events takes beyond its kernels.
+        """What a graph between two events takes beyond its kernels, in a batch of several.
 
-        It is where a line through the times of few and of many empty kernels meets zero. It differs
-        for a graph of one, and after an eviction, which takes the graph itself out of the cache.
+        It differs after an eviction, which takes the graph itself out of the cache.
         """
+
+        def median_us(replay: Work) -> float:
+            return statistics.median(self._raw([(self._evict if evicted else None, replay)] * 9))
+
         if (lone, evicted) not in self._overheads_us:
-            few, many = (1, 9) if lone else (8, 40)
-            short, long = (self._time_empty(count, evicted) for count in (few, many))
-            overhead_us = short - few * (long - short) / (many - few)
-            self._overheads_us[lone, evicted] = max(overhead_us, 0.0)
+            self._overheads_us[lone, evicted] = self.fit_overhead_us(median_us, lone=lone)
         return self._overheads_us[lone, evicted]
 
-    def _time_empty(self, count: int, evicted: bool) -> float:
+    def fit_overhead_us(self, time_us: Callable[[Work], float], *, lone: bool) -> float:
+        """The intercept of a line through the times of graphs of few and of many empty kernels.
+
+        It differs for a `lone` kernel, that is, a graph of one.
+        """
+        few, many = (1, 9) if lone else (8, 40)
+        short, long = (time_us(self._empty_graph(count)) for count in (few, many))
+        return max(short - few * (long - short) / (many - few), 0.0)
+
+    def _empty_graph(self, count: int) -> Work:
         nothing = self._kernels["nothing"].bind(grid=1, block=1)
         captured = self.replayer(lambda: [nothing() for _ in range(count)])
         assert captured is not None
         captured[0]()
-        section = (self._evict if evicted else None, captured[0])
-        return statistics.median(self._raw([section] * 9))
+        return captured[0]
 
     def warm_clocks(self) -> None:
         """After a pause, keep the card busy until the same work takes the same time again."""

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelrig.measure.timing import bench, roofline, timer
+from kernelrig.measure.timing import roofline, timer
 from kernelrig.measure.timing.cache_flush import cache_flush_of
 from kernelrig.measure.timing.result import Timing
 from kernelrig.measure.timing.statistics import StoppingRule
 from kernelrig.measure.timing.timed_call import Copies, Rotated, TimedCall, copies_needed
+from kernelrig.measure.timing.user_call import timed_call_of
 from kernelrig.measure.validation.fixture import Fixture, flavour, to_torch, torch_drives
 from kernelrig.memory.array import DeviceArray, strided
 from kernelrig.plan.executable import Executable
@@ -109,5 +110,5 @@ class PlanTimer:
             return baseline({**fixture.values, **copies})
 
         self._load()
-        _, call, _ = bench.timed_call_of(run, (arrays,), {}, hot=self._hot, touched=self._touched)
+        _, call, _ = timed_call_of(run, (arrays,), {}, hot=self._hot, touched=self._touched)
         return call, on_device

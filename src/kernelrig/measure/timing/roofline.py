@@ -52,13 +52,14 @@ class _Peak:
 def _memory_peak(device: Device) -> _Peak:
     """GB/s, over memory that is far larger than the cache."""
     flush = cache_flush_of(device)
-    half, amount = flush.buffer.nbytes // 2, flush.buffer.nbytes / 1e3
-    copy = functools.partial(flush.buffer[:half].copy_from, flush.buffer[half : 2 * half])
-    work: list[tuple[Callable[[], object], float]] = [(flush.evict, amount), (copy, amount)]
+    nbytes = flush.buffer.nbytes
+    amount = nbytes / 1e3
+    work: list[tuple[Callable[[], object], float]]
+    work = [(flush.evict, amount), (flush.evict_by_copying, amount)]
     if device.info.kind == "cpu":
-        words, grid = flush.buffer.window(0, half // 2, np.uint32), 4 * device.info.compute_units
+        words, grid = flush.buffer.window(0, nbytes // 4, np.uint32), 4 * device.info.compute_units
         add = support_kernels.memory_kernels(device)["add_halves"].bind(
-            words, half // 64, grid=grid, block=1
+            words, nbytes // 128, grid=grid, block=1
         )
         work.append((add, 1.5 * amount))
     return _Peak(device, work)

@@ -5,11 +5,13 @@ import math
 import time
 from typing import cast
 
-from kernelrig.backends.protocol import Profiler, Streams, UnjoinedStream
+from kernelrig.backends.protocol import Streams, UnjoinedStream
 from kernelrig.errors import ArgumentError
 from kernelrig.measure.timing import samplers
 from kernelrig.measure.timing.cache_flush import cache_flush_of
 from kernelrig.measure.timing.event_timer import Section, Work, event_timer_of
+from kernelrig.measure.timing.evicted_runs import EvictedRuns
+from kernelrig.measure.timing.profiler_sampler import ProfilerSampler, first_run
 from kernelrig.measure.timing.samplers import Sampler
 from kernelrig.measure.timing.timed_call import MAX_COPIES, Copies, TimedCall
 from kernelrig.memory.device import Device
@@ -18,9 +20,11 @@ _REPLAY_US = 200  # long enough that the events' own scatter does not show
 _LONGEST_ROUND_US = 1000  # beyond this, evicting is cheaper than a round of all the copies
 _BATCH_US = 1500
 _FIRST_LAUNCH_US = 10  # at most what a lone first launch takes beyond its kernel
-_STRAY_US = 30
+_STRAY_US = 30  # the least work on another stream that a synchronization shows
 
-_OTHER_STREAM = (
+_GRAPH, _EVENTS = "graph", "events (not capturable; queued ahead)"
+_ON_OTHER_STREAMS = "it runs on other streams"
+_UNJOINED = (
     "the function leaves work running on another stream, which would not be timed: have the "
     "current stream wait for it"
 )
@@ -33,8 +37,8 @@ class Replays:
     warnings: tuple[str, ...] = ()
 
     def __init__(self, device: Device, call: TimedCall, rough_us: float, as_graph: bool) -> None:
-        self._event_timer, self._evict = event_timer_of(device), cache_flush_of(device).evict
-        self._call, cache_nbytes = call, device.info.cache_nbytes
+        self._event_timer, self._flush = event_timer_of(device), cache_flush_of(device)
+        cache_nbytes = device.info.cache_nbytes
         self._copies = copies = call.copies or Copies(1, 0)
         count = 1 if call.hot else copies.count
         most = MAX_COPIES if as_graph else 32  # a full launch queue would block the host
@@ -60,21 +64,26 @@ class Replays:
         captured = self._event_timer.replayer(all_runs) if as_graph else None
         self._replay, self._results = captured[0] if captured else all_runs, results
         self._replay()  # a first launch is slow
-        clock = "graph" if captured else "events (not capturable; queued ahead)"
+        clock = _GRAPH if captured else _EVENTS
         self.method = samplers.describe(clock, call, min(runs, count), self._evicts)
         self.rotated_nbytes = 0 if call.hot else min(runs, count) * copies.nbytes
         self._overhead_us = self._event_timer.overhead_us(lone=runs == 1, evicted=self._evicts)
-        self._needs_lead_in = count > 1 and rotates
+        self._releases_lines = call.is_user_code and self._evicts
+        if self._releases_lines:  # only the host can, between batches
+            self._per_batch = 1
+        self._needs_warm_up_round = count > 1 and rotates
 
     def _before(self) -> None:
         if self._copies.restore:
             self._copies.restore()
         if self._evicts:
-            self._evict()
+            self._flush.evict()
 
     def take(self) -> list[float]:
-        if self._needs_lead_in and self._copies.last_user is not self._results:
-            self._evict()  # another call may have stopped midway through the copies
+        if self._releases_lines:
+            self._flush.release_persisting_lines()
+        if self._needs_warm_up_round and self._copies.last_user is not self._results:
+            self._flush.evict()  # another sampler may have left some copies in the cache
             self._replay()
         self._copies.last_user = self._results
         sections: list[Section] = [(self._before, self._replay)] * self._per_batch
@@ -83,23 +92,17 @@ class Replays:
         ]
 
 
-def _profiled(device: Device, call: TimedCall) -> Sampler:
-    """For a function that waits for the device midway, so that it cannot be queued ahead."""
-    backend, evict = device._backend, cache_flush_of(device).evict
-    if isinstance(backend, Profiler) and backend.activities(lambda: call.run(0)):
-
-        def busy_us(work: Work) -> float:
-            return sum(a.end_ns - a.start_ns for a in backend.activities(work) or ()) / 1e3
-
-        clock = "CUPTI durations (it waits for the device)"
-        return samplers.RunByRun(call, clock, busy_us, evict, device.info.cache_nbytes)
+def _without_events(device: Device, call: TimedCall, why: str) -> Sampler | None:
+    """For work that events on the current stream cannot time. None if it reaches no device."""
+    if (activities := first_run(device, call)) is not None:
+        return ProfilerSampler(device, call, why) if activities else None
 
     def waited_us(work: Work) -> float:
         device.synchronize()
         return samplers.host_clock(work) + samplers.host_clock(device.synchronize)
 
-    clock = "host clock (it waits for the device)"
-    sampler = samplers.RunByRun(call, clock, waited_us, evict, device.info.cache_nbytes)
+    schedule = samplers.schedule_on(device, call)
+    sampler = samplers.RunByRun(call, f"host clock ({why})", waited_us, schedule)
     sampler.warnings = ("host time is included, as no profiler is installed",)
     return sampler
 
@@ -121,13 +124,20 @@ def on_stream(device: Device, call: TimedCall, cutoff_us: float) -> Sampler | fl
     run = functools.partial(call.run, 0)
     run()  # which may compile, load and allocate
     device.synchronize()
-    if call.is_user_code and _leaves_work_running(device, run):
-        raise ArgumentError(_OTHER_STREAM)
     event_timer.warm_clocks()
+    if call.has_private_streams:
+        return _without_events(device, call, _ON_OTHER_STREAMS)
+    if call.is_user_code and _leaves_work_running(device, run):
+        raise ArgumentError(_UNJOINED)
     try:
         captured = event_timer.replayer(run)
     except UnjoinedStream:
-        raise ArgumentError(_OTHER_STREAM) from None
+        raise ArgumentError(_UNJOINED) from None
+    if captured is not None and captured[1].nodes == 0:
+        activities = first_run(device, call) if call.is_user_code else None
+        if activities and call.copies:
+            raise ArgumentError(_UNJOINED)
+        return _without_events(device, call, _ON_OTHER_STREAMS) if activities else None
     if captured is None:
         started = time.perf_counter()
         run()
@@ -135,19 +145,15 @@ def on_stream(device: Device, call: TimedCall, cutoff_us: float) -> Sampler | fl
         timeout_s = 3 * (time.perf_counter() - started) + 0.002
         times = event_timer.try_time([(None, run)], timeout_s)
         times = times or event_timer.try_time([(None, run)], 2 * timeout_s)
-        return _profiled(device, call) if times is None else Replays(device, call, times[0], False)
-    if captured[1].nodes == 0:
-        backend = device._backend
-        if (
-            call.copies
-            and isinstance(backend, Profiler)
-            and call.is_user_code
-            and backend.activities(run)
-        ):
-            raise ArgumentError(_OTHER_STREAM)
-        return None
+        if times is None:
+            return _without_events(device, call, "it waits for the device")
+        if call.needs_eviction_each_run:
+            return EvictedRuns(device, call, run, _EVENTS, times[0])
+        return Replays(device, call, times[0], False)
     overhead_us = event_timer.overhead_us(lone=True, evicted=not call.hot)
     (rough_us,) = event_timer.time([(None if call.hot else evict, captured[0])], overhead_us)
     if rough_us > cutoff_us + _FIRST_LAUNCH_US:
         return rough_us
+    if call.needs_eviction_each_run:
+        return EvictedRuns(device, call, captured[0], _GRAPH, rough_us)
     return Replays(device, call, max(rough_us - _FIRST_LAUNCH_US / 2, rough_us / 4), True)

@@ -21,12 +21,14 @@ class Copies:
     count: int
     nbytes: int  # that one run touches
     restore: Callable[[], None] | None = None  # undoes what runs did to their inputs
-    cursor: int = 0
-    last_user: object = None
+    is_all_data: bool = True  # False if the call holds other arrays, which rotation leaves hot
+    cursor: int = 0  # the copy that is next
+    last_user: object = None  # the sampler that ran on them last
 
     def cover(self, cache_nbytes: int, runs: int | None = None) -> bool:
         """Whether a round, or that many `runs`, passes enough data through the cache."""
-        return self.nbytes * min(self.count, runs or self.count) >= COLD_FACTOR * cache_nbytes
+        nbytes = self.nbytes * min(self.count, runs or self.count)
+        return self.is_all_data and nbytes >= COLD_FACTOR * cache_nbytes
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,23 @@ class TimedCall:
     copies: Copies | None  # None: its arrays cannot be rotated
     hot: bool = False
     is_user_code: bool = False  # unlike a plan, it may synchronize or use other streams
+    has_private_streams: bool = False  # it ignores the current stream, and waits for its own
 
     @classmethod
-    def closure(
-        cls, work: Callable[[], object], *, hot: bool = False, is_user_code: bool = False
-    ) -> "TimedCall":
-        return cls(lambda _: work(), None, hot, is_user_code)
+    def closure(cls, work: Callable[[], object], *, hot: bool = False) -> "TimedCall":
+        return cls(lambda _: work(), None, hot)
+
+    @property
+    def needs_eviction_each_run(self) -> bool:
+        """Whether it uses arrays that cannot be rotated, and they should be cold."""
+        return not self.hot and not (self.copies and self.copies.is_all_data)
+
+    def warm_up(self) -> None:
+        """Run on the copy that will be needed last."""
+        copies = self.copies
+        self.run(0 if self.hot or copies is None else (copies.cursor - 1) % copies.count)
+        if copies is not None and copies.restore:
+            copies.cursor = 0
 
 
 def copies_needed(cache_nbytes: int, touched_nbytes: int) -> int:

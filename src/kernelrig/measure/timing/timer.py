@@ -4,14 +4,16 @@ import contextlib
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kernelrig.backends import host
 from kernelrig.backends.protocol import Queue, Sensors, Streams
+from kernelrig.errors import DeviceError
 from kernelrig.measure.timing import samplers, stream_samplers
 from kernelrig.measure.timing.cache_flush import cache_flush_of
 from kernelrig.measure.timing.event_timer import event_timer_of
+from kernelrig.measure.timing.profiler_sampler import ProfilerSampler, first_run
 from kernelrig.measure.timing.result import Timing
 from kernelrig.measure.timing.samplers import Sampler
 from kernelrig.measure.timing.statistics import StoppingRule, median_interval
@@ -47,33 +49,73 @@ def measure(
 ) -> list[Measurement]:
     """Time `calls` in turns, so that they share any drift. None is the host.
 
-    One that cannot be faster than `cutoff_us` is dropped as soon as that is plain.
+    One that cannot be faster than `cutoff_us` is dropped as soon as its samples show it.
     """
-    with contextlib.ExitStack() as stack:
-        if device is not None and isinstance(device._backend, Streams):
-            event_timer = event_timer_of(device)
-            device.synchronize()  # the data was written on other streams
-            stack.enter_context(frameworks.on_stream(device, event_timer.stream))
-            stack.callback(device.synchronize)
+    with _timing_stream(device, calls):
         made = [_sampler(device, call, cutoff_us) for call in calls]
-        active = [sampler for sampler in made if not isinstance(sampler, float)]
-        taken: dict[Sampler, list[float]] = {sampler: [] for sampler in active}
-        start = time.perf_counter()
-        while active:
-            for sampler in active:
-                taken[sampler] += sampler.take()
-            elapsed_s = time.perf_counter() - start
-            if all(rule.is_met(taken[s], elapsed_s) or _loses(taken[s], cutoff_us) for s in active):
-                break
-            active.reverse()
-        backend = device and device._backend
-        disturbances = backend.disturbances() if taken and isinstance(backend, Sensors) else ()
+        taken = _sample([each for each in made if not isinstance(each, float)], rule, cutoff_us)
+        disturbances = _disturbances(device) if taken else ()
     return [
         Measurement(abandoned(sampler), (sampler,))
         if isinstance(sampler, float)
         else _summary(device, call, sampler, taken[sampler], disturbances)
         for call, sampler in zip(calls, made, strict=True)
     ]
+
+
+def measure_kernels(device: Device, call: TimedCall, rule: StoppingRule) -> dict[str, Timing]:
+    """The time that one run spends in each kernel, by symbol, in order of first launch."""
+    with _timing_stream(device, [call]):
+        if first_run(device, call) is None:
+            raise DeviceError(
+                f"{device.id} has no profiler to time single kernels. On NVIDIA GPUs it is CUPTI: "
+                "pip install 'kernelrig[cuda]'. kr.bench times the whole call without one"
+            )
+        if isinstance(device._backend, Streams):
+            event_timer_of(device).warm_clocks()
+        sampler = ProfilerSampler(device, call)
+        _sample([sampler], rule, math.inf)
+        disturbances = _disturbances(device)
+    return {
+        symbol: _summary(device, call, sampler, samples, disturbances).timing
+        for symbol, samples in sampler.samples_by_name.items()
+    }
+
+
+@contextlib.contextmanager
+def _timing_stream(device: Device | None, calls: Sequence[TimedCall]) -> Iterator[None]:
+    """Make the event timer's stream current, on a device that has streams."""
+    if device is None or not isinstance(device._backend, Streams):
+        yield
+        return
+    stream = event_timer_of(device).stream
+    device.synchronize()  # the data was written on other streams
+    if any(call.is_user_code for call in calls):
+        cache_flush_of(device).release_persisting_lines()
+    with frameworks.on_stream(device, stream):
+        try:
+            yield
+        finally:
+            device.synchronize()
+
+
+def _sample(
+    active: Sequence[Sampler], rule: StoppingRule, cutoff_us: float
+) -> dict[Sampler, list[float]]:
+    taken: dict[Sampler, list[float]] = {sampler: [] for sampler in active}
+    order, start = list(active), time.perf_counter()
+    while True:
+        for sampler in order:
+            taken[sampler] += sampler.take()
+        elapsed_s = time.perf_counter() - start
+        if all(rule.is_met(each, elapsed_s) or _loses(each, cutoff_us) for each in taken.values()):
+            return taken
+        order.reverse()
+
+
+def _disturbances(device: Device | None) -> tuple[str, ...]:
+    backend = device and device._backend
+    return backend.disturbances() if isinstance(backend, Sensors) else ()
 
 
 def _loses(samples: Sequence[float], cutoff_us: float) -> bool:
@@ -86,21 +128,13 @@ def _sampler(device: Device | None, call: TimedCall, cutoff_us: float) -> Sample
         if (sampler := stream_samplers.on_stream(device, call, cutoff_us)) is not None:
             return sampler
     elif device is not None and isinstance(backend, Queue):
-        # Our own programs have just been validated, which warmed them up.
-        if not call.is_user_code or backend.profile(lambda: _warm_up(call)) is not None:
-            evict, cache_nbytes = cache_flush_of(device).evict, device.info.cache_nbytes
-            return samplers.RunByRun(call, "profiling events", backend.profile, evict, cache_nbytes)
+        # A plan has just been validated, which warmed it up.
+        if not call.is_user_code or backend.profile(call.warm_up) is not None:
+            schedule = samplers.schedule_on(device, call)
+            return samplers.RunByRun(call, "profiling events", backend.profile, schedule)
     else:
-        _warm_up(call)
+        call.warm_up()
     return samplers.on_host(call)
-
-
-def _warm_up(call: TimedCall) -> None:
-    """Run on the copy that will be needed last."""
-    copies = call.copies
-    call.run(0 if call.hot or copies is None else (copies.cursor - 1) % copies.count)
-    if copies is not None and copies.restore:
-        copies.cursor = 0
 
 
 def _summary(
