@@ -13,13 +13,14 @@ from kernelrig.backends.protocol import Activity
 _KINDS = _MEMCPY, _MEMSET, _KERNEL = 1, 2, 10  # CUpti_ActivityKind; 10 is CONCURRENT_KERNEL
 _RECORD = struct.Struct("<I12xQQ")  # kind, start, end: where all three kinds of record have them
 _NAME_OFFSET = 104  # in a kernel's record
+_STREAM_OFFSETS = {_MEMCPY: 40, _MEMSET: 40, _KERNEL: 48}
 _BUFFER_NBYTES = 1 << 20
 _FLUSH_FORCED = 1
 
 _Pointer = ctypes.POINTER(ctypes.c_void_p)
 _Size = ctypes.POINTER(ctypes.c_size_t)
 _buffers: dict[int, Any] = {}
-_records: list[tuple[str, int, int]] = []  # name, start and end, in ticks of CUPTI's clock
+_records: list[Activity] = []  # with times in ticks of CUPTI's clock
 
 
 @functools.cache
@@ -46,11 +47,13 @@ def _buffer_completed(
     where = ctypes.c_void_p(buffer), ctypes.c_size_t(valid_nbytes), ctypes.byref(record)
     while library.cuptiActivityGetNextRecord(*where) == 0:
         kind, start, end = _RECORD.unpack(ctypes.string_at(record, _RECORD.size))
+        if kind not in _KINDS:
+            continue
+        address, name = record.value or 0, b"memcpy" if kind == _MEMCPY else b"memset"
         if kind == _KERNEL:
-            symbol = ctypes.c_char_p.from_address((record.value or 0) + _NAME_OFFSET).value or b""
-            _records.append((symbol.decode(errors="replace"), start, end))
-        elif kind in _KINDS:
-            _records.append(("memcpy" if kind == _MEMCPY else "memset", start, end))
+            name = ctypes.c_char_p.from_address(address + _NAME_OFFSET).value or b""
+        stream = ctypes.c_uint32.from_address(address + _STREAM_OFFSETS[kind]).value
+        _records.append(Activity(name.decode(errors="replace"), start, end, stream))
     _buffers.pop(buffer, None)
 
 
@@ -82,7 +85,8 @@ def activities(
         library.cuptiActivityFlushAll(_FLUSH_FORCED)
     tick_ns = _tick_ns(clocks_before, _read_clocks(library))
     found = [
-        Activity(name, _ns(start, tick_ns), _ns(end, tick_ns)) for name, start, end in _records
+        Activity(r.name, _ns(r.start_ns, tick_ns), _ns(r.end_ns, tick_ns), r.stream)
+        for r in _records
     ]
     return sorted(found, key=lambda activity: activity.start_ns)
 

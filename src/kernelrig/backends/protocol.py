@@ -242,6 +242,7 @@ class Activity(msgspec.Struct, frozen=True):
     name: str  # a kernel's symbol, or "memcpy" or "memset"
     start_ns: int
     end_ns: int
+    stream: int = 0  # the profiler's own number for it
 
 
 @runtime_checkable

@@ -15,7 +15,7 @@ from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError, Error, OpError, UnknownNameError
 from kernelrig.ops.tracing import Trace
 from kernelrig.plan import operands
-from kernelrig.plan.model import LaunchStep, Plan
+from kernelrig.plan.model import CallStep, LaunchStep, Plan
 
 Compile: TypeAlias = Callable[[Unit], Future[Binary]]
 
@@ -70,11 +70,11 @@ class Build:
             raise _RefusedUnit(f"{self._place_of(unit, kernel)}: {error}") from None
 
     def _place_of(self, unit: int, kernel: object) -> str:
-        """The line that launches `kernel`; failing that, the first that uses `unit` or any."""
+        """The line that names `kernel`; failing that, the first that uses `unit` or any."""
         launches = [
-            (step.kernel, place)
+            (step.kernel if isinstance(step, LaunchStep) else step.function, place)
             for step, place in zip(self.trace.plan.steps, self.trace.places, strict=True)
-            if isinstance(step, LaunchStep) and step.binary == unit
+            if isinstance(step, LaunchStep | CallStep) and step.binary == unit
         ]
         named = [place for name, place in launches if name == kernel]
         return [*named, *(place for _, place in launches), *self.trace.places, "the plan"][0]

@@ -94,12 +94,18 @@ def _as_module(contents: Bundle, path: Path, key: str | None) -> dict[Path, byte
 def _as_wheel(contents: Bundle, path: Path, key: str | None) -> dict[Path, bytes]:
     name, version = wheel.name_and_version(path)
     backends = {variant.backend for entry in contents.ops for variant in entry.variants}
-    data = wheel.render_wheel(name, version, *_python(contents, name, key), backends)
-    return {path.with_name(wheel.file_name(name, version)): data}
+    tag = wheel.tag_for({binary.host.machine for binary in contents.binaries if binary.host})
+    data = wheel.render_wheel(name, version, *_python(contents, name, key), backends, tag)
+    return {path.with_name(f"{name}-{version}-{tag}.whl"): data}
 
 
 def _as_c(contents: Bundle, path: Path, key: str | None) -> dict[Path, bytes]:
     """Each op's code objects under its name, and a manifest that says what each is for."""
+    if contents.has_host_code:
+        raise ArgumentError(
+            "a .c file holds only device code, and a plan here uses p.call: ship a .krig, .py or "
+            ".whl, or compile that launcher into your program"
+        )
     manifest, blobs = inspection.describe(contents), []
     for entry, described in zip(contents.ops, manifest["ops"], strict=True):
         places = dict.fromkeys(place for variant in entry.variants for place in variant.binaries)

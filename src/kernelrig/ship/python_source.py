@@ -15,12 +15,13 @@ _HEADER = '"""Tuned kernels, written by `kernelrig ship`. Do not edit."""\n'
 def render_module(contents: Bundle, data: bytes, key: str) -> str:
     """Op names are checked identifiers, and `key` goes through `ascii`, so all stays text."""
     names = [entry.interface.name for entry in contents.ops]
+    trusted = ", host_code=True" if contents.has_host_code else ""  # a module is code already
     return "".join(
         [
             f"{_HEADER}\nimport base64 as _base64\n\nimport kernelrig as _kernelrig\n\n",
             f'_BUNDLE = _base64.b64decode(b"""\n{base64.encodebytes(data).decode()}""")\n\n',
             f"_kernelrig.embedded.register({EMBEDDED_KIND!r}, _BUNDLE, key={key!a})\n",
-            "_library = _kernelrig.load(_BUNDLE)\n\n",
+            f"_library = _kernelrig.load(_BUNDLE{trusted})\n\n",
             "register_torch = _library.register_torch\n",
             *(f"{name} = _library[{name!r}]\n" for name in names),
             f"\n__all__ = {sorted({*names, 'register_torch'})!r}\n",

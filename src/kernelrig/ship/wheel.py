@@ -12,9 +12,8 @@ from kernelrig._version import VERSION
 from kernelrig.backends.traits import TRAITS
 from kernelrig.errors import ArgumentError
 
-_TAG = "py3-none-any"
-_WHEEL = f"Wheel-Version: 1.0\nGenerator: kernelrig\nRoot-Is-Purelib: true\nTag: {_TAG}\n"
-_FILE = re.compile(rf"(?P<name>\w+)(-(?P<version>\d[\w.+!]*)(-{_TAG})?)?\.whl", re.ASCII)
+_WHEEL = "Wheel-Version: 1.0\nGenerator: kernelrig\nRoot-Is-Purelib: true\n"
+_FILE = re.compile(r"(?P<name>\w+)(-(?P<version>\d[\w.+!]*)(-py3-none-\w+)?)?\.whl", re.ASCII)
 
 
 def name_and_version(path: Path) -> tuple[str, str]:
@@ -27,12 +26,13 @@ def name_and_version(path: Path) -> tuple[str, str]:
     return match["name"], match["version"] or "0.1.0"
 
 
-def file_name(name: str, version: str) -> str:
-    return f"{name}-{version}-{_TAG}.whl"
+def tag_for(machines: Collection[str]) -> str:
+    """`machines` are those that its host code was built for."""
+    return f"py3-none-{'.'.join(f'linux_{machine}' for machine in sorted(machines)) or 'any'}"
 
 
 def render_wheel(
-    name: str, version: str, module: str, stubs: str, backends: Collection[str]
+    name: str, version: str, module: str, stubs: str, backends: Collection[str], tag: str
 ) -> bytes:
     """It requires its back end's driver package. With several back ends, each is an extra."""
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
@@ -50,7 +50,7 @@ def render_wheel(
         f"{name}/__init__.pyi": stubs,
         f"{name}/py.typed": "",
         f"{info}/METADATA": "\n".join(metadata) + "\n",
-        f"{info}/WHEEL": _WHEEL,
+        f"{info}/WHEEL": f"{_WHEEL}Tag: {tag}\n",
     }
     record = [
         f"{path},sha256={_hash(text.encode())},{len(text.encode())}" for path, text in files.items()

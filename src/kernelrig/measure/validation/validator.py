@@ -1,13 +1,13 @@
 """Running a plan twice on poisoned memory, and judging all that it did."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from kernelrig.abi.dtypes import kind_of
-from kernelrig.backends.protocol import Queue
+from kernelrig.backends.protocol import Queue, Stream
 from kernelrig.errors import ArgumentError
 from kernelrig.launch.program import Ref
 from kernelrig.measure.validation.device_checks import (
@@ -19,6 +19,7 @@ from kernelrig.measure.validation.device_checks import (
 )
 from kernelrig.measure.validation.fixture import PADDING, Fixture
 from kernelrig.measure.validation.guarded import Fence, Guarded, banded, fenced
+from kernelrig.measure.validation.host_calls import stream_check_of
 from kernelrig.memory.array import DeviceArray
 from kernelrig.plan.executable import FULL_ALIGNMENT, Executable, alignment_symbol, failed_guard
 from kernelrig.plan.interface import ArrayLayout, ArraySpec
@@ -30,6 +31,7 @@ class Verdict:
     status: Literal["ok", "wrong", "out_of_bounds"]
     detail: str = ""
     rough_us: float | None = None  # the faster of the two runs, where timing them is free
+    warnings: tuple[str, ...] = ()
 
 
 def least_alignments(fixture: Fixture, executable: Executable) -> dict[str, int]:
@@ -57,6 +59,11 @@ def validate(
     """`unaligned` gives each array the least alignment that the plan accepts; so does `fence`."""
     trial = _Trial(fixture, executable, unaligned or fence == "end", fence)
     verdict = trial.judge(zeroed_scratch=False)
+    if functions := executable.host_functions:
+        escape, warnings = stream_check_of(fixture.device).review(functions, trial.run_on)
+        if escape:
+            return Verdict("wrong", escape)
+        verdict = replace(verdict, warnings=(*verdict.warnings, *warnings))
     if (
         verdict.status == "wrong"
         and trial.scratch
@@ -97,6 +104,9 @@ class _Trial:
         scratch = ((f"scratch {name!r}", g) for name, g in self.scratch.items())
         for index, (name, guarded) in enumerate([*self._arrays.items(), *scratch]):
             yield name, guarded, (PADDING, 0x41 + index % 12)
+
+    def run_on(self, stream: Stream) -> None:
+        self._program.run(self._slots, stream)
 
     def _run(self) -> float | None:
         backend, stream = self._device._backend, self._device._stream()

@@ -5,7 +5,7 @@ import queue
 from collections.abc import Iterator
 
 from kernelrig.abi.signature import Binary
-from kernelrig.compilers import registry
+from kernelrig.compilers import progress, registry
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import CompileError
 from kernelrig.tune.workers.compile_service import CompileService
@@ -49,6 +49,7 @@ class CompilerPool:
         with self._idle_process() as process, contextlib.ExitStack() as stack:
             if shares_cpu:
                 stack.enter_context(hardware_lock("cpu", process.stopped, exclusive=False))
+            stack.enter_context(progress.shown(unit))
             return _compile_confirming_crash(
                 process, unit, max(timeout_s, registry.timeout_s(unit))
             )
