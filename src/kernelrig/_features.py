@@ -20,6 +20,8 @@ KNOWN = frozenset(
         "float arithmetic",
         "host calls",
         "launch attributes",
+        "leading axes",
+        "optional arguments",
         "outdated rows",
         "views as another type",
     }

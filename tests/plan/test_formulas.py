@@ -105,6 +105,21 @@ def test_a_field_of_a_struct_may_be_computed(device):
     assert [put(device.zeros(3), a).numpy()[0] for a in (1, 5)] == [1.5, 7.5]
 
 
+def test_only_a_scalar_that_shapes_the_program_is_keyed(best):
+    def plan(p, y, a, b, i, u):
+        p.require(b * 2 > 1)
+        p.launch("put", y, a ** (i + 1) / (u // 2), grid=1, block=1)
+
+    put, y = op_with(plan).build(), best.zeros(1)
+    put(y, 1, 1, 1, 2)
+    assert put._keyed == {"b", "u"}
+    for a in range(50):
+        assert put(y, a, 1, 1, 2).numpy()[0] == a * a
+    assert put._resolve.cache_info().currsize <= 2
+    with pytest.raises(kr.NoVariantError, match=r"needs b \* 2 > 1"):
+        put(y, 1, 0.5, 1, 2)
+
+
 def test_a_shipped_formula_serves_other_scalars_and_sizes(best, tmp_path):
     text = "KERNEL k(GLOBAL const float* x, GLOBAL float* y, float s) { y[ID] = s * x[ID]; }"
     args = {"x": kr.In("float32", "n"), "s": kr.Scalar("float32"), "y": kr.Out("float32", "n")}

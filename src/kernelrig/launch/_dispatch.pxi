@@ -37,6 +37,10 @@ cdef inline bint add_to_key(Call* call, Py_ssize_t slot, object array) except -1
     cdef uint64_t* words = call.key + call.key_words
     cdef uint64_t low_bits
     cdef int axis
+    if array is None:  # an absent array; for any other, Python stores no route
+        call.slots[slot] = words[0] = 0
+        call.key_words += 1
+        return True
     holder = read_array(reader, array, &tensor)
     if holder is None or tensor.ndim > MAX_AXES:
         return False

@@ -1,6 +1,7 @@
 """Shipped ops as torch operators."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,7 +36,7 @@ def register(namespace: str, ops: Sequence[CallableOp]) -> None:
 
 
 def _hidden_sizes(interface: Interface) -> list[str]:
-    """Those that no input shows, so that a caller must give them."""
+    """The sizes that are in no input's shape, so that a caller must give them by name."""
     inputs = [spec for spec in interface.inputs if isinstance(spec, ArraySpec)]
     shown = {name for spec in inputs for term in spec.shape for name in terms.symbols_in(term)}
     free = (
@@ -48,10 +49,12 @@ def _hidden_sizes(interface: Interface) -> list[str]:
 def schema(interface: Interface) -> str:
     parameters, may_default = [], True
     for index, spec in reversed(list(enumerate(interface.inputs))):
-        may_default = may_default and isinstance(spec, ScalarSpec) and spec.default is not None
         if isinstance(spec, ArraySpec):
-            parameters.append(f"Tensor{f'(a{index}!)' if spec.role == 'inout' else ''} {spec.name}")
+            may_default &= spec.optional
+            suffix = f"(a{index}!)" if spec.role == "inout" else "?" * spec.optional
+            parameters.append(f"Tensor{suffix} {spec.name}{'=None' * may_default}")
         else:
+            may_default &= spec.default is not None
             kind = "float" if kind_of(dtype_of(spec.dtype)) == "float" else "SymInt"
             parameters.append(f"{kind} {spec.name}{f'={spec.default}' if may_default else ''}")
     parameters.reverse()
@@ -72,17 +75,22 @@ def _outputs_like(torch: Any, interface: Interface, *args: Any, **named: Any) ->
     values = {name: choices[0] for name, choices in interface.statics.items() if choices}
     found: dict[str, Any] = dict(named)
     given = list(zip(interface.inputs, args, strict=False))
-    arrays = [(spec, array) for spec, array in given if isinstance(spec, ArraySpec)]
+    arrays = [(s, array) for s, array in given if isinstance(s, ArraySpec) and array is not None]
     found |= {spec.name: value for spec, value in given if isinstance(spec, ScalarSpec)}
-    equations = [
-        pair for spec, array in arrays for pair in zip(spec.shape, array.shape, strict=False)
-    ]
-    for term, size in sorted(equations, key=lambda pair: not isinstance(pair[0], str)):
-        terms.solve(term, size, found)
+    leading: dict[Term, Sequence[Any]] = {}  # the caller's axes for each "*rows"
+    equations, strides = list[tuple[Term, Any]](), list[tuple[Term, Any]]()
     for spec, array in arrays:
+        sizes, steps = list(array.shape), list(array.stride())
+        if spec.has_leading_axes:
+            count = len(sizes) - len(spec.shape) + 1
+            leading[spec.shape[0]] = sizes[:count]
+            sizes[:count] = [math.prod(sizes[:count])]
+            steps[:count] = [steps[count - 1] if count else array.numel()]
+        equations += zip(spec.shape, sizes, strict=False)
+        strides += zip(spec.strides, steps, strict=False)
         found.setdefault(spec.dtype, str(array.dtype).removeprefix("torch."))
-        for term, stride in zip(spec.strides, array.stride(), strict=False):
-            terms.solve(term, stride, found)
+    for term, result in sorted(equations, key=lambda pair: not isinstance(pair[0], str)) + strides:
+        terms.solve(term, result, found)
     found = values | found
     device = arrays[0][1].device if arrays else "cuda"
 
@@ -102,7 +110,9 @@ def _outputs_like(torch: Any, interface: Interface, *args: Any, **named: Any) ->
         for size, term in [*zip(shape, spec.strides, strict=True)][::-1]:
             terms.solve(term, reach, found)
             reach = torch.sym_max(reach, size * value(term))
-        outputs.append(
-            torch.empty_strided(shape, [*map(value, spec.strides)], dtype=dtype, device=device)
-        )
+        steps = [*map(value, spec.strides)]
+        if spec.has_leading_axes and (axes := leading.get(spec.shape[0])) is not None:
+            shape[:1] = axes
+            steps[:1] = [steps[0] * math.prod(axes[axis + 1 :]) for axis in range(len(axes))]
+        outputs.append(torch.empty_strided(shape, steps, dtype=dtype, device=device))
     return outputs[0] if len(outputs) == 1 else tuple(outputs) or None

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 from kernelrig.abi.dtypes import DTypeLike, dtype_of, kind_of
 from kernelrig.errors import ArgumentError
 from kernelrig.launch import _fast
-from kernelrig.plan.interface import ArraySpec, Interface, ScalarSpec
+from kernelrig.plan.interface import ABSENT, GIVEN, ArraySpec, Interface, ScalarSpec
 from kernelrig.plan.symbolic import Expr, symbols, term_of
 from kernelrig.plan.terms import Term, Value, combine
 
@@ -24,8 +24,15 @@ class _Array:
         dtype: DTypeLike,
         *shape: Dimension,
         strides: Sequence[Dimension] | Literal["any"] | None = None,
+        optional: bool = False,
     ) -> None:
-        """`dtype` is a type or a static's name. Strides count elements; by default, contiguous."""
+        """`dtype` is a type or a static's name. Strides count elements; by default, contiguous.
+
+        A first size such as "*rows" stands for any number of axes, which a plan sees as one. An
+        `optional` input may be None.
+        """
+        if optional and self._role != "in":
+            raise ArgumentError("only a kr.In may be optional: an op always writes the same arrays")
         if any(isinstance(size, tuple | list) for size in shape):
             raise ArgumentError("sizes follow the type one by one, as in ('float32', 'm', 'n')")
         if len(shape) > _fast.MAX_AXIS_COUNT:
@@ -33,6 +40,10 @@ class _Array:
         is_listed = not isinstance(strides, str | None) and len(strides) == len(shape)
         if not is_listed and strides not in (None, "any"):
             raise ArgumentError(f"strides= is 'any' or one for each axis, got {strides!r}")
+        self._optional = bool(optional)
+        self._has_leading_axes = bool(shape) and isinstance(shape[0], str) and shape[0][:1] == "*"
+        if self._has_leading_axes:
+            shape = (str(shape[0])[1:], *shape[1:])
         self._dtype, self._shape, self._strides = dtype, tuple(map(_term, shape)), strides
 
     def _spec(self, name: str, statics: Statics) -> ArraySpec:
@@ -42,17 +53,21 @@ class _Array:
             strides = tuple(f"{name}.stride{axis}" for axis in range(len(self._shape)))
         else:
             strides = tuple(map(_term, self._strides))
+        dtype, kinds = self._element_type(name, statics), (self._optional, self._has_leading_axes)
+        return ArraySpec(name, self._role, dtype, self._shape, strides, *kinds)
+
+    def _element_type(self, name: str, statics: Statics) -> str:
         if not isinstance(self._dtype, str) or self._dtype not in statics:
             if isinstance(self._dtype, str) and len(self._dtype) == 1:  # NumPy reads "n" as int64
                 raise ArgumentError(
                     f"the type of {name!r} comes before its sizes, and is a name like 'float32' "
                     f"or one of static=, got {self._dtype!r}"
                 )
-            return ArraySpec(name, self._role, type_name(self._dtype), self._shape, strides)
+            return type_name(self._dtype)
         choices = statics[self._dtype]
         if isinstance(choices, type) or any(type_name(str(c)) != c for c in choices):
             raise ArgumentError(f"the static {self._dtype} must list types by name, like 'float32'")
-        return ArraySpec(name, self._role, self._dtype, self._shape, strides)
+        return self._dtype
 
 
 class In(_Array):
@@ -74,7 +89,7 @@ class InOut(_Array):
 
 
 class Scalar:
-    """A number that each call brings."""
+    """A number that is passed with each call: `kr.Scalar("float32", default=1.0)`."""
 
     def __init__(self, dtype: DTypeLike, default: float | None = None) -> None:
         self._dtype, self._default = type_name(dtype), default
@@ -94,6 +109,10 @@ Argument: TypeAlias = In | Out | InOut | Scalar
 
 
 def _term(dimension: Dimension) -> Term:
+    if isinstance(dimension, str) and dimension.startswith("*"):
+        raise ArgumentError(
+            f"only an array's first size may stand for many axes, got {dimension!r}"
+        )
     if isinstance(dimension, str) and not dimension.isidentifier():
         raise ArgumentError(f"{dimension!r} is no name: derive sizes with kr.symbols, as in m + 1")
     return term_of(symbols(dimension)[0] if isinstance(dimension, str) else dimension)
@@ -154,11 +173,16 @@ def interface_of(name: str, args: Mapping[str, Argument], statics: Statics) -> I
     for arg, declared in args.items():
         if not isinstance(declared, _Array | Scalar):
             raise ArgumentError(f"{arg!r} must be kr.In, Out, InOut or Scalar, got {declared!r}")
-    interface = Interface(
-        name,
-        tuple(declared._spec(arg, statics) for arg, declared in args.items()),
-        {n: None if choices is int else plain_values(n, choices) for n, choices in statics.items()},
-    )
+    specs = tuple(declared._spec(arg, statics) for arg, declared in args.items())
+    choices = {
+        n: None if listed is int else plain_values(n, listed) for n, listed in statics.items()
+    }
+    for spec in specs:
+        if isinstance(spec, ArraySpec) and spec.optional:
+            if spec.name in statics:
+                raise ArgumentError(f"{spec.name!r} names two things in {name}")
+            choices[spec.name] = GIVEN, ABSENT
+    interface = Interface(name, specs, choices)
     interface.check_names()
     if all(spec.role == "in" for spec in interface.arrays):
         raise ArgumentError(f"{name} writes nothing: give it a kr.Out or a kr.InOut")

@@ -11,6 +11,7 @@ from kernelrig.ops.tracing import Algorithm, Tracer, suited
 from kernelrig.plan.call import CallableOp, Resolved, resolve
 from kernelrig.plan.executable import Executable, failed_guard
 from kernelrig.plan.interface import Interface
+from kernelrig.plan.model import symbols_used
 from kernelrig.plan.terms import Value, Values
 
 
@@ -19,7 +20,7 @@ class BuiltOp(CallableOp):
         self, interface: Interface, algorithms: Sequence[Algorithm], config: Values
     ) -> None:
         # Which scalars a plan reads is only known once it is traced, for a device and statics.
-        super().__init__(interface, keyed=[spec.name for spec in interface.scalars])
+        super().__init__(interface, keyed=())
         self._algorithms = [a for a in algorithms if config.keys() <= a.tunables.keys()]
         if not self._algorithms:
             algorithms[0].check_config(config)
@@ -41,6 +42,7 @@ class BuiltOp(CallableOp):
             raise ArgumentError(f"{config} breaks a constraint of {algorithm.name} on {device.id}")
         trace = Tracer(self._interface, target).trace(algorithm, config, dict(statics))
         built = Build(trace).result()
+        self._key_on(symbols_used(built.plan))
         executable = Executable(device, self._interface, built.plan, built.binaries)
         return executable, f"{algorithm.name} {config}"
 

@@ -21,6 +21,7 @@ from kernelrig.ops.reference import Criteria, Reference
 from kernelrig.ops.tracing import Algorithm
 from kernelrig.ops.user_code import UserFunction, name_of
 from kernelrig.plan.call import CallableOp
+from kernelrig.plan.interface import ABSENT
 from kernelrig.plan.terms import Value, same_value, symbols_in
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -68,6 +69,11 @@ class Op:
     def _names(self, *roles: str) -> list[str]:
         return self._numbers() + [a.name for a in self._interface.arrays if a.role in roles]
 
+    def _user_function(
+        self, function: Callable[..., Any], known: list[str], skip: int = 0
+    ) -> UserFunction:
+        return UserFunction.of(function, known, skip, self._interface.optional)
+
     def plan(
         self,
         *constraints: Callable[..., object],
@@ -104,14 +110,14 @@ class Op:
         if "p" not in names and any("p" in inspect.signature(c).parameters for c in constraints):
             raise ArgumentError("write @op.plan() with its parentheses")
         checks = tuple(
-            UserFunction.of(c, [*choices, *self._numbers(), "device"]) for c in constraints
+            self._user_function(c, [*choices, *self._numbers(), "device"]) for c in constraints
         )
         folder = self._folder if source is None else _folder_of(_callers_file())
 
         def add(function: Function) -> Function:
             name = name_of(function)
             self._entry_file = _running_file() or self._entry_file
-            user_function = UserFunction.of(function, [*names, *choices], skip=1)
+            user_function = self._user_function(function, [*names, *choices], skip=1)
             earlier = self._algorithms.get(name)
             # A notebook's cell may run again, but in a file the first plan would be lost unseen.
             if earlier and earlier.function.filename == user_function.filename == str(self._file):
@@ -154,9 +160,11 @@ class Op:
 
         def add(function: Function) -> Function:
             if on == "plan":
-                user_function = UserFunction.of(function, self._names("in", "out", "inout"), skip=1)
+                user_function = self._user_function(
+                    function, self._names("in", "out", "inout"), skip=1
+                )
             else:
-                user_function = UserFunction.of(function, self._names("in", "inout"))
+                user_function = self._user_function(function, self._names("in", "inout"))
             self._criteria.references[on] = Reference(
                 user_function, rtol, atol, mismatches, allow_nan
             )
@@ -169,7 +177,7 @@ class Op:
         _refuse_positional("inputs", misplaced)
 
         def add(function: Function) -> Function:
-            self._criteria.inputs = UserFunction.of(function, ["rng", *self._numbers()])
+            self._criteria.inputs = self._user_function(function, ["rng", *self._numbers()])
             return function
 
         return add
@@ -183,7 +191,7 @@ class Op:
             raise unknown("kind of baseline", on, ("numpy", "torch"))
 
         def add(function: Function) -> Function:
-            self._criteria.baselines[on] = UserFunction.of(
+            self._criteria.baselines[on] = self._user_function(
                 function, self._names("in", "out", "inout")
             )
             return function
@@ -195,7 +203,7 @@ class Op:
         _refuse_positional("flops", misplaced)
 
         def add(function: Function) -> Function:
-            self._criteria.flops = UserFunction.of(function, self._numbers())
+            self._criteria.flops = self._user_function(function, self._numbers())
             return function
 
         return add
@@ -205,7 +213,7 @@ class Op:
         _refuse_positional("nbytes", misplaced)
 
         def add(function: Function) -> Function:
-            self._criteria.nbytes = UserFunction.of(function, self._numbers())
+            self._criteria.nbytes = self._user_function(function, self._numbers())
             return function
 
         return add
@@ -253,9 +261,12 @@ class Problem:
 
     @property
     def shape(self) -> dict[str, Value]:
-        """Sizes and statics, with the scalars and strides that differ from their defaults."""
+        """Sizes, statics and absent arrays, with the scalars and strides that are not default."""
         interface = self.op._interface
-        shown = {name: self.values[name] for name in (*interface.sizes, *interface.statics)}
+        shown = {
+            name: self.values[name] for name in (*interface.sizes, *interface.declared_statics)
+        }
+        shown |= {name: ABSENT for name in interface.optional if self.values[name] == ABSENT}
         shown |= {
             s.name: self.values[s.name]
             for s in interface.scalars

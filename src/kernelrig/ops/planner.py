@@ -236,6 +236,8 @@ class Planner:
         match operand:
             case model.View() if dtype.name in ("uint64", "int64"):
                 return model.Field(name, offset, None, operand)
+            case None if value is None and dtype.name in ("uint64", "int64"):
+                value = 0  # a null pointer, as for an absent array
             case model.TensorMap() if dtype.itemsize == TENSOR_MAP_NBYTES:
                 return model.Field(name, offset, None, operand)
             case model.ScalarArgument() if operand.dtype == dtype.name:

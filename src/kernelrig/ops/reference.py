@@ -45,7 +45,7 @@ class Criteria:
             with self.nbytes.locating_errors():
                 return int(self.nbytes(values))
         total = 0
-        for spec in self.interface.arrays:
+        for spec in self.interface.present(values):
             layout = spec.layout(values)
             distinct = min(layout.size * layout.dtype.itemsize, layout.span_nbytes)
             total += distinct * (2 if spec.role == "inout" else 1)

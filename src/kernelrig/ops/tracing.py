@@ -104,10 +104,11 @@ class Tracer:
     def trace(self, algorithm: Algorithm, config: Values, statics: Values) -> Trace:
         builds: list[tuple[Snapshot, dict[str, str]]] = []
         places: list[str] = []
+        declared = {name: statics[name] for name in self.interface.declared_statics}
 
         def binary_of(source: Sources | None, defines: Mapping[str, object] | None) -> int:
             taken = self._snapshot(self._source(source or algorithm.source), algorithm.folder)
-            wanted = {**statics, **config} if defines is None else defines
+            wanted = {**declared, **config} if defines is None else defines
             build = taken, macros(type_macros(wanted, self.device.backend), taken)
             if build not in builds:
                 builds.append(build)
@@ -155,7 +156,7 @@ class Tracer:
             names[scalar.name] = Expr(
                 scalar.name, is_float=kind_of(dtype_of(scalar.dtype)) == "float"
             )
-        for spec in interface.arrays:
+        for spec in interface.present(statics):
             shape, strides = (
                 tuple(substitute(term, statics) for term in terms)
                 for terms in (spec.shape, spec.strides)
@@ -164,4 +165,4 @@ class Tracer:
             names[spec.name] = PlanArray(
                 model.View("argument", spec.name, dtype, 0, shape, strides)
             )
-        return {**names, **statics}
+        return {**statics, **names}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelrig.errors import DeviceMemoryError, Error, OpError, unknown
+from kernelrig.plan.interface import ABSENT
 
 
 @contextlib.contextmanager
@@ -34,9 +35,16 @@ class UserFunction:
 
     function: Callable[..., Any]
     names: tuple[str, ...]
+    optional: tuple[str, ...] = ()  # the op's optional arrays; it gets None for an absent one
 
     @classmethod
-    def of(cls, function: Callable[..., Any], known: list[str], skip: int = 0) -> "UserFunction":
+    def of(
+        cls,
+        function: Callable[..., Any],
+        known: list[str],
+        skip: int = 0,
+        optional: tuple[str, ...] = (),
+    ) -> "UserFunction":
         """`skip` leading parameters are passed by position."""
         parameters = list(inspect.signature(function).parameters.values())[skip:]
         named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
@@ -45,7 +53,7 @@ class UserFunction:
                 raise unknown(f"parameter of {name_of(function)}", parameter.name, known)
         takes_all = any(p.kind == p.VAR_KEYWORD for p in parameters)
         names = known if takes_all else [p.name for p in named if p.name in known]
-        return cls(function, tuple(names))
+        return cls(function, tuple(names), optional)
 
     @property
     def filename(self) -> str:
@@ -57,8 +65,12 @@ class UserFunction:
         return locating_errors(self.filename, code.co_firstlineno if code else None)
 
     def __call__(self, available: Mapping[str, object], *leading: object) -> Any:
+        named = {name: available[name] for name in self.names}
+        for name in self.optional:
+            if isinstance(named.get(name), str) and named[name] == ABSENT:
+                named[name] = None
         with self.locating_errors():
-            return self.function(*leading, **{name: available[name] for name in self.names})
+            return self.function(*leading, **named)
 
 
 def name_of(function: Callable[..., Any]) -> str:

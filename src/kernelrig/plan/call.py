@@ -12,6 +12,7 @@ import numpy as np
 
 from kernelrig import workspace as layouts
 from kernelrig.abi.dtypes import dtype_of
+from kernelrig.backends.protocol import Span
 from kernelrig.errors import ArgumentError, NoVariantError, unknown
 from kernelrig.launch import _fast, native
 from kernelrig.launch.program import Program
@@ -20,7 +21,8 @@ from kernelrig.memory import frameworks, ordering
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.device import Device
 from kernelrig.plan.executable import FULL_ALIGNMENT, Executable, alignment_symbol, environment
-from kernelrig.plan.interface import ArrayLayout, ArraySpec, Interface, ScalarSpec
+from kernelrig.plan.interface import ArrayLayout, ArraySpec, Interface
+from kernelrig.plan.leading_axes import LeadingAxes
 from kernelrig.plan.scratch import unshared_layout
 from kernelrig.plan.terms import Value, Values, symbols_in
 
@@ -49,17 +51,18 @@ class _Request:
 
 class _Call(msgspec.Struct, frozen=True):
     device: Device
-    given: dict[str, Any]  # by name, as the caller passed them
+    given: dict[str, Any]  # by name, as the caller passed them; without absent arrays
     arrays: dict[str, DeviceArray]
     resolved: Resolved
+    outputs: tuple[ArrayLayout, ...]  # with the caller's leading axes
 
 
 class CallableOp(_fast.Dispatcher):
     """`op(*inputs, out=None, workspace=None, stream=None)`.
 
-    Inputs come in the op's order or by name; so may a size or static that no array shows. It
-    returns its outputs (or else the arrays that it updated), which like its scratch come from the
-    inputs' framework. It never waits for the device.
+    Inputs come in the op's order or by name; so may a size or static that no array shows. An
+    optional array may be None, or left out. It returns its outputs (or else the arrays that it
+    updated), which like its scratch come from the inputs' framework. It never waits for the device.
     """
 
     def __init__(self, interface: Interface, keyed: Collection[str]) -> None:
@@ -127,7 +130,7 @@ class CallableOp(_fast.Dispatcher):
         stream: Any = None,
         **named: Any,
     ) -> Any:
-        """Where the compiled path sends each call that it has no route for."""
+        """A call for which the compiled path has no route. It gets one under `key`, if not None."""
         call = self._read(args, named, out)
         device, resolved, arrays = call.device, call.resolved, dict(call.arrays)
         scratch = None if workspace is None else self._workspace(workspace, call)
@@ -139,29 +142,28 @@ class CallableOp(_fast.Dispatcher):
         def allocator(layout: ArrayLayout) -> Callable[[], Any]:
             return framework.allocator(device, layout.shape, layout.dtype, layout.strides)
 
-        allocators = tuple(map(allocator, resolved.outputs)) if out is None else ()
+        allocators = tuple(map(allocator, call.outputs)) if out is None else ()
         bytes_needed = ArrayLayout(np.dtype(np.uint8), (resolved.workspace.size,), (1,))
-        borrow = allocator(bytes_needed) if scratch is None and bytes_needed.size else None
+        allocate_scratch = (
+            allocator(bytes_needed) if scratch is None and bytes_needed.size else None
+        )
         # Memory is safe to drop early only on the stream that it was allocated for.
         with (
             contextlib.nullcontext() if handle == current else frameworks.on_stream(device, handle)
         ):
             made = [allocate() for allocate in allocators]
-            if borrow is not None:
-                scratch = frameworks.adopt(borrow(), device)
+            if allocate_scratch is not None:
+                scratch = frameworks.adopt(allocate_scratch(), device)
         for spec, output in zip(self._interface.outputs, made, strict=False):
             arrays[spec.name] = frameworks.adopt(output, device)
-        slots = [
-            spec.pack(call.given[spec.name])
-            if isinstance(spec, ScalarSpec)
-            else arrays[spec.name]._span
-            for spec in (*self._interface.inputs, *self._interface.outputs)
-        ]
+        filled: dict[str, Span | bytes] = {name: array._span for name, array in arrays.items()}
+        filled |= {spec.name: spec.pack(call.given[spec.name]) for spec in self._interface.scalars}
+        slots = map(filled.get, self._interface.slots)
         ordering.wait_for(used, handle)
         resolved.program.run([*slots, None if scratch is None else scratch._span], handle)
         ordering.protect(used, handle)
         if key is not None and resolved.program.steps is not None:
-            self._remember(key, _fast.Route(resolved.program.steps, allocators, borrow))
+            self._remember(key, _fast.Route(resolved.program.steps, allocators, allocate_scratch))
         if out is not None:
             return out
         results = [*map(framework.hand_over, made)] or [call.given[name] for name in self._updated]
@@ -210,7 +212,9 @@ class CallableOp(_fast.Dispatcher):
         for spec in interface.scalars:
             if spec.default is not None:
                 given.setdefault(spec.name, spec.default)
-        if missing := [name for name in inputs if name not in given]:
+        absent = [name for name in interface.optional if given.get(name) is None]
+        given = {name: value for name, value in given.items() if name not in absent}
+        if missing := [name for name in inputs if name not in given and name not in absent]:
             raise ArgumentError(f"{self!r} lacks {', '.join(missing)}")
         if out is not None:
             outputs = out if isinstance(out, tuple | list) else (out,)
@@ -230,11 +234,12 @@ class CallableOp(_fast.Dispatcher):
             spec.name: self._adopt(spec.name, given[spec.name], device, written=spec.role != "in")
             for spec in specs
         }
-        described = tuple(
-            (name, ArrayLayout(array.dtype, array.shape, array.strides), _alignment(array))
-            for name, array in arrays.items()
-        )
+        leading = LeadingAxes()
         try:
+            described = tuple(
+                (spec.name, leading.collapsed(spec, _layout(array)), _alignment(array))
+                for spec, array in zip(specs, arrays.values(), strict=True)
+            )
             sizes = {name: value for name, value in given.items() if name not in interface.slots}
             keyed, unkeyed = interface.checked(sizes) if sizes else {}, dict[str, Value]()
             for spec in interface.scalars:
@@ -243,7 +248,8 @@ class CallableOp(_fast.Dispatcher):
             resolved = self._resolve(_Request(device, described, tuple(keyed.items()), unkeyed))
         except ArgumentError as error:
             raise type(error)(f"{self.__name__}: {error}") from None
-        return _Call(device, given, arrays, resolved)
+        outputs = tuple(map(leading.expanded, interface.outputs, resolved.outputs))
+        return _Call(device, given, arrays, resolved, outputs)
 
     def _resolve_anew(self, request: _Request) -> Resolved:
         interface, device, arrays = self._interface, request.device, request.arrays
@@ -255,6 +261,10 @@ class CallableOp(_fast.Dispatcher):
     def _select(self, device: Device, env: Values) -> Resolved:
         """What runs a call with these values. It must `_key_on` any scalar that it reads."""
         raise NotImplementedError
+
+
+def _layout(array: DeviceArray) -> ArrayLayout:
+    return ArrayLayout(array.dtype, array.shape, array.strides)
 
 
 def _alignment(array: DeviceArray) -> int:

@@ -73,7 +73,7 @@ def axis_orders(interface: Interface, values: Values) -> dict[str, list[int]]:
         # An axis of one element ties with the next: then a declared stride of 1 is the inner one.
         return sorted(backwards, key=lambda i: (layout.strides[i] or 2**63, spec.strides[i] != 1))
 
-    return {spec.name: order(spec) for spec in interface.arrays}
+    return {spec.name: order(spec) for spec in interface.present(values)}
 
 
 def with_strides(
@@ -88,7 +88,7 @@ def with_strides(
     """`values` with new strides: rows take whole `multiple`s, and `paddings` more by array."""
     names = (*interface.sizes, *interface.statics, *(spec.name for spec in interface.scalars))
     result = {name: values[name] for name in names}
-    for spec in interface.arrays:
+    for spec in interface.present(values):
         stride, padding = innermost, (paddings or {}).get(spec.name, 0)
         for axis in orders[spec.name]:
             solve(spec.strides[axis], stride, result)

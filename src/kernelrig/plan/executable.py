@@ -90,7 +90,7 @@ class _Resolver:
         self._interface, self._slots = executable.interface, executable.interface.slots
         self._arguments = {
             spec.name: Ref(self._slots[spec.name], 0, spec.layout(env).span_nbytes)
-            for spec in executable.interface.arrays
+            for spec in executable.interface.present(env)
         }
 
     def _numbers(self, terms: model.Terms) -> tuple[int, ...]:

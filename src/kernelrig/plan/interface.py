@@ -5,7 +5,7 @@ import keyword
 import math
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
 import msgspec
@@ -15,6 +15,9 @@ from kernelrig.abi.dtypes import DType, dtype_of, scalar_bytes
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.memory.strides import Shape, extent, overlaps_itself, same_layout
 from kernelrig.plan.terms import Term, Value, Values, as_listed, evaluate, show, solve, symbols_in
+
+# The values of the static that an optional array has under its own name.
+GIVEN, ABSENT = "given", "none"
 
 
 class ArrayLayout(msgspec.Struct, frozen=True):
@@ -32,12 +35,28 @@ class ArrayLayout(msgspec.Struct, frozen=True):
         return extent(self.shape, self.strides) * self.dtype.itemsize
 
 
-class ArraySpec(msgspec.Struct, frozen=True, tag="array"):
+class ArraySpec(msgspec.Struct, frozen=True, tag="array", omit_defaults=True):
     name: str
     role: Literal["in", "out", "inout"]
     dtype: str  # a type, or a static that names one
     shape: tuple[Term, ...]
     strides: tuple[Term, ...]
+    optional: bool = False
+    has_leading_axes: bool = False  # a caller's array has any number of axes in place of the first
+
+    def _features(self) -> Iterator[str]:
+        if self.optional:
+            yield "optional arguments"
+        if self.has_leading_axes:
+            yield "leading axes"
+
+    @property
+    def shown_shape(self) -> str:
+        """As in "*rows, n + 1"."""
+        return "*" * self.has_leading_axes + ", ".join(map(show, self.shape))
+
+    def is_present(self, values: Values) -> bool:
+        return not self.optional or values[self.name] != ABSENT
 
     def layout(self, values: Values) -> ArrayLayout:
         shape = tuple(evaluate(term, values) for term in self.shape)
@@ -74,6 +93,8 @@ def element_type(name: str, values: Values) -> DType:
 
 
 class Interface(msgspec.Struct, frozen=True, dict=True):
+    """An op's arguments. Whether an optional array is present is a static, of the array's name."""
+
     name: str
     args: tuple[ArraySpec | ScalarSpec, ...]
     statics: dict[str, tuple[Value, ...] | None]  # None: any integer
@@ -81,6 +102,19 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
     @functools.cached_property
     def arrays(self) -> tuple[ArraySpec, ...]:
         return tuple(spec for spec in self.args if isinstance(spec, ArraySpec))
+
+    @functools.cached_property
+    def optional(self) -> tuple[str, ...]:
+        return tuple(spec.name for spec in self.arrays if spec.optional)
+
+    @functools.cached_property
+    def declared_statics(self) -> tuple[str, ...]:
+        """Those of `static=`, which reach the source as macros."""
+        return tuple(name for name in self.statics if name not in self.optional)
+
+    def present(self, values: Values) -> tuple[ArraySpec, ...]:
+        """The arrays that a problem or call has."""
+        return tuple(spec for spec in self.arrays if spec.is_present(values))
 
     @functools.cached_property
     def scalars(self) -> tuple[ScalarSpec, ...]:
@@ -113,8 +147,8 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
         return tuple(name for name in dict.fromkeys(found) if name not in others)
 
     def check_names(self) -> None:
-        """Names become attributes, parameters and macros, so they must be fit for that."""
-        names = [*(spec.name for spec in self.args), *self.statics, *self.sizes]
+        """Names become attributes, parameters and macros, so they must be distinct identifiers."""
+        names = [*(spec.name for spec in self.args), *self.declared_statics, *self.sizes]
         for name in (self.name, *names):
             if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or keyword.iskeyword(name):
                 raise ArgumentError(f"{name!r} cannot name an op, or its argument, size or static")
@@ -123,25 +157,31 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
             passed
         ):
             raise ArgumentError(f"{min(taken)!r} is reserved: rename that argument or size")
-        in_shapes = {name for a in self.arrays for t in a.shape for name in symbols_in(t)}
-        clashes = {n for n in names if names.count(n) > 1} | in_shapes & {
-            a.name for a in self.arrays
-        }
+        clashes = {name for name in names if names.count(name) > 1}
+        clashes |= _shape_symbols(self.arrays) & {spec.name for spec in self.arrays}
         if clashes:
             raise ArgumentError(f"{min(clashes)!r} names two things in {self.name}")
+        for spec in self.arrays:
+            lacks_static = spec.optional and self.statics.get(spec.name) != (GIVEN, ABSENT)
+            if lacks_static or (spec.has_leading_axes and not spec.shape):
+                raise ArgumentError(f"{spec.name!r} is not a valid array of {self.name}")
 
     def statics_in(self, values: Values) -> dict[str, Value]:
         return {name: values[name] for name in self.statics}
 
     def bind(self, arrays: Mapping[str, ArrayLayout], given: Values) -> dict[str, Value]:
-        """The values under which the op's arrays are `arrays`. Outputs may be left out."""
+        """The values under which the op's arrays are `arrays`, with leading axes collapsed.
+
+        Outputs may be left out. An optional array that is left out is absent.
+        """
         values, specs = dict(given), [spec for spec in self.arrays if spec.name in arrays]
+        values |= {name: GIVEN if name in arrays else ABSENT for name in self.optional}
         equations: list[tuple[Term, int]] = []
         for spec in specs:
             array = arrays[spec.name]
             if len(array.shape) != len(spec.shape):
                 raise ArgumentError(
-                    f"{spec.name!r} must have shape {_shown(spec)}, got {array.shape}"
+                    f"{spec.name!r} must have shape ({spec.shown_shape}), got {array.shape}"
                 )
             if spec.dtype in self.statics:
                 values.setdefault(spec.dtype, array.dtype.name)
@@ -167,8 +207,8 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
     def complete(self, given: Mapping[str, object]) -> dict[str, Value]:
         """The values of a problem, from those that a user gave."""
         values = self._with_defaults(self.checked(given))
-        # As a call would have them: the stride of an axis of one element means nothing.
-        layouts = {spec.name: spec.layout(values) for spec in self.arrays}
+        # Binding again gives the strides that a call would: it ignores axes of one element.
+        layouts = {spec.name: spec.layout(values) for spec in self.present(values)}
         return self.bind(layouts, {n: v for n, v in values.items() if n not in self.stride_symbols})
 
     def checked(self, given: Mapping[str, object]) -> dict[str, Value]:
@@ -181,6 +221,8 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
                 raise unknown(f"size of {self.name}", name, names)
             if name in scalars:
                 values[name] = scalars[name].rounded(value)
+            elif value is None and name in self.optional:
+                values[name] = ABSENT
             elif (choices := self.statics.get(name)) is not None:
                 if (choice := as_listed(value, choices)) is None:
                     raise unknown(f"value of {name}", value, map(str, choices))
@@ -198,10 +240,14 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
         for scalar in self.scalars:
             if scalar.default is not None:
                 values.setdefault(scalar.name, scalar.default)
+        present = self.present(values)
+        if len(present) < len(self.arrays):  # a size that only absent arrays have is 0
+            unused = _shape_symbols(self.arrays) - _shape_symbols(present) - self.slots.keys()
+            values |= {name: 0 for name in unused if not self.statics.get(name)}
         required = (*self.sizes, *self.statics, *(scalar.name for scalar in self.scalars))
         if missing := [name for name in required if name not in values]:
             raise ArgumentError(f"{self.name} needs a value for {', '.join(missing)}")
-        for spec in self.arrays:
+        for spec in present:
             _densest_strides(spec, values)
         return {name: values.get(name, 0) for name in (*required, *self.stride_symbols)}
 
@@ -225,8 +271,8 @@ def _densest_strides(spec: ArraySpec, values: dict[str, Value]) -> None:
         solve(spec.strides[axis], 1 if is_innermost and sizes[axis] <= 1 else reach, values)
 
 
-def _shown(spec: ArraySpec) -> str:
-    return f"({', '.join(map(show, spec.shape))})"
+def _shape_symbols(specs: Iterable[ArraySpec]) -> set[str]:
+    return {name for spec in specs for term in spec.shape for name in symbols_in(term)}
 
 
 def _check_fit(spec: ArraySpec, array: ArrayLayout, values: Values) -> None:
@@ -234,7 +280,7 @@ def _check_fit(spec: ArraySpec, array: ArrayLayout, values: Values) -> None:
     if array.dtype != expected.dtype:
         raise ArgumentError(f"{spec.name!r} is {expected.dtype}, got {array.dtype}")
     if array.shape != expected.shape:
-        named = f"{_shown(spec)} = " if spec.shape != expected.shape else ""
+        named = f"({spec.shown_shape}) = " if spec.shape != expected.shape else ""
         raise ArgumentError(
             f"{spec.name!r} must have shape {named}{expected.shape}, got {array.shape}"
         )

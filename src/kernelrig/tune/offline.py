@@ -137,7 +137,7 @@ def _statics(op: Op, shapes: Sequence[Values]) -> Iterator[dict[str, Value]]:
             given = {**shape, **dict(zip(interface.statics, values, strict=True))}
             numbers = (*interface.sizes, *(spec.name for spec in interface.scalars))
             interface.complete({**dict.fromkeys(numbers, 1), **given})  # for its checks
-            yield given
+            yield interface.checked(given)
 
 
 def _judged(entry: Compiled, build: Build) -> Compiled:

@@ -126,3 +126,32 @@ def test_a_failed_step_ends_the_call_on_the_arrays_device(smooth, runtime):
         ("hipMemsetD8Async", 1),
     ]
     assert runtime.current_device() == 0
+
+
+def test_arithmetic_on_a_changing_scalar_stays_in_c(dev, runtime):
+    scaled = kr.Op(
+        "scaled", op._source, args={"y": kr.InOut("float32", "n"), "a": kr.Scalar("float32")}
+    )
+    scaled.plan()(lambda p, y, a, n: p.launch("second", y, y, a / n, 0, grid=1, block=1))
+    built, y = scaled.build(), dev.zeros(4)
+    built(y, 0.0)
+    forbid_python(built)
+    for a in range(1, 100):
+        built(y, a)
+    passed = [struct.unpack("<QQfi", bytes.fromhex(r["packed"]))[2] for r in runtime.launches()]
+    assert passed == [a / 4 for a in range(100)]
+    assert len(built._routes) == 1
+
+
+def test_repeats_with_leading_axes_and_an_optional_array_stay_in_c(dev, runtime):
+    args = {"x": kr.In("float32", "*n", optional=True), "z": kr.In("float32", "*n")}
+    maybe = kr.Op("maybe", op._source, args={**args, "y": kr.Out("float32", "*n")})
+    maybe.plan()(lambda p, x, y, n: p.launch("second", x, y, 0.0, n, grid=1, block=1))
+    built, wide, tall = maybe.build(), dev.zeros((2, 3)), dev.zeros((3, 2))
+    for _ in range(2):
+        results = [built(wide, wide), built(None, wide), built(z=wide), built(tall, tall)]
+        assert [y.shape for y in results] == [(2, 3), (2, 3), (2, 3), (3, 2)]
+        passed = [struct.unpack("<QQfi", bytes.fromhex(r["packed"])) for r in runtime.launches()]
+        inputs = [address(wide), 0, 0, address(tall)]
+        assert passed == [(x, address(y), 0, 6) for x, y in zip(inputs, results, strict=True)]
+        forbid_python(built)

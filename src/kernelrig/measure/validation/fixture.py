@@ -80,7 +80,7 @@ class Fixture:
     ) -> None:
         self.device, self.criteria, self.interface = device, criteria, criteria.interface
         self.values, self.env = values, environment(criteria.interface, values, device.info)
-        self.layouts = {spec.name: spec.layout(values) for spec in self.interface.arrays}
+        self.layouts = {spec.name: spec.layout(values) for spec in self.interface.present(values)}
         self.written = [spec for spec in self.interface.arrays if spec.role != "in"]
         self.originals: dict[str, DeviceArray] = {}  # the bytes of each input
         self.expected: dict[str, DeviceArray] = {}  # laid out like the output
@@ -129,7 +129,7 @@ class Fixture:
         return buffer
 
     def _make_inputs(self) -> dict[str, HostArray]:
-        specs = {spec.name: spec for spec in self.interface.arrays if spec.role != "out"}
+        specs = {s.name: s for s in self.interface.present(self.values) if s.role != "out"}
         given: Mapping[str, Any] = {}
         if self.criteria.inputs is not None:
             given = self.criteria.inputs(
@@ -138,9 +138,9 @@ class Fixture:
             with self.criteria.inputs.locating_errors():
                 if not isinstance(given, Mapping):
                     raise ArgumentError(f"@op.inputs returns a dict, got {type(given).__name__}")
-                for name in given.keys() - specs.keys():
+                for name in given.keys() - specs.keys() - set(self.interface.optional):
                     raise unknown("input", name, specs)
-                given = {name: self._fitted(name, value) for name, value in given.items()}
+                given = {name: self._fitted(name, given[name]) for name in specs if name in given}
         inputs = {}
         for index, name in enumerate(specs):
             layout, array = self.layouts[name], given.get(name, self._data.pattern)
@@ -196,7 +196,8 @@ class Fixture:
     def slots(self, buffers: Mapping[str, Span | None], *more: Span | None) -> Slots:
         """What a program runs on: these arrays, the problem's scalars, and then `more`."""
         scalars = {spec.name: spec.pack(self.values[spec.name]) for spec in self.interface.scalars}
-        return [*({**buffers, **scalars}[name] for name in self.interface.slots), *more]
+        filled = {**dict.fromkeys(self.interface.optional), **buffers, **scalars}
+        return [*(filled[name] for name in self.interface.slots), *more]
 
     def _results(
         self,

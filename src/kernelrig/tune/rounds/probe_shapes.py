@@ -125,7 +125,7 @@ class _Prober:
         return {name: choices[i % len(choices)] for i, name in enumerate(self._interface.sizes)}
 
     def _elements(self, values: Values) -> int:
-        return max(spec.layout(values).size for spec in self._interface.arrays)
+        return max(spec.layout(values).size for spec in self._interface.present(values))
 
     def _is_affordable(self, values: _Try) -> bool:
         return values is not None and self._elements(values) <= self._max_elements
