@@ -1,6 +1,7 @@
 """Finding a kernel by its C++ name, and what is said when that fails."""
 
 import numpy as np
+import nvcc_outputs
 import pytest
 from compiling import build
 
@@ -134,3 +135,18 @@ def test_complex_numbers_arrive(cuda):
     assert x.numpy()[0] == -2 + 2j
     with pytest.raises(kr.ArgumentError, match="got a float64 array"):
         scale(cuda.zeros(1, "float64"), np.complex64(1), grid=1, block=1)
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "message"),
+    [
+        (KERNELS, "twice", r"candidates are:\n  twice\(int a\)"),
+        ("template <int BM> __global__ void k() {}", "k<64>", r"\ABM is passed as a macro"),
+        ("__global__ void c() {} __global__ void k() { c<<<1, 1>>>(); }", "k", "dynamic parallel"),
+    ],
+    ids=["overload", "macro", "device launch"],
+)
+def test_nvcc_gets_the_same_messages(text, name, message):
+    nvcc_outputs.require("nvcc")
+    with pytest.raises(kr.CompileError, match=message):
+        build(kr.Source(text=text, compiler="nvcc"), name, arch="sm_80", BM=64)

@@ -98,7 +98,8 @@ ONLY_NVRTC = {
     ),
     "its own types": source(
         "cuda_runtime.h",
-        "typedef unsigned long uint64_t; typedef unsigned long long ulong;",
+        "typedef unsigned long uint64_t; typedef unsigned long long ulong;"
+        "typedef struct { short bits; } ushort;",
         "y[uint64_t(1) + ulong(1) + uint(1)] = 0;",
     ),
 }

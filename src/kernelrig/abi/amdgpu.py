@@ -75,7 +75,7 @@ def _decode(note: bytes) -> _Metadata:
 
 
 def _target(elf: Elf, metadata: _Metadata) -> str:
-    """The runtime goes by the ELF flags. The metadata serves for processors newer than ours."""
+    """From the ELF flags, as in AMD's runtime; from the metadata if the processor is not listed."""
     processor = _PROCESSORS.get(elf.flags & 0xFF)
     if processor is None:
         if named := re.fullmatch(r"amdgcn-amd-amdhsa--(gfx[\w:+-]+)", metadata.target):

@@ -15,7 +15,7 @@ _POINTER = np.dtype(np.uint64)
 
 
 class Argument(NamedTuple):
-    """One value as it lies in the buffer."""
+    """One value's bytes, and their offset in the buffer."""
 
     name: str
     offset: int

@@ -39,7 +39,7 @@ _COMPLEX_CLASS = re.compile(r"(?:\w+::)*complex<(float|double)>")
 
 
 def named_type(spelling: str, nbytes: int | None = None, align: int | None = None) -> CType | None:
-    """The built-in type called `spelling`, or None. A compiler's own size and alignment win."""
+    """The built-in type called `spelling`, or None. A given size or alignment is kept."""
     if spelling == "void":
         return VOID
     if spelling in _SCALARS:

@@ -1,7 +1,7 @@
 """Reading NVIDIA cubins.
 
-A kernel's facts are lists of attributes: its own in the section `.nv.info.<kernel>`, and those of
-all functions, by symbol index, in `.nv.info`.
+Kernels are described by lists of attributes: each in its section `.nv.info.<kernel>`, and all
+functions, by symbol index, in `.nv.info`.
 """
 
 import math

@@ -27,7 +27,7 @@ def split_parameters(text: str) -> list[str]:
 
 
 def untyped_parameters(kernel: KernelInfo) -> tuple[Parameter, ...]:
-    """All that a code object says by itself."""
+    """Parameters with only the sizes and offsets that a code object records."""
     return tuple(
         Parameter(p.name, "untyped", CType(f"{p.size} bytes", "struct", p.size, 1), False, p.offset)
         for p in kernel.params
@@ -83,5 +83,5 @@ def _parse(kernel: str, declaration: str) -> Parameter:
 
 
 def pointer_type(spelling: str) -> CType:
-    """A pointer as an element: an array of addresses satisfies it."""
+    """The element type of a pointer to pointers, which takes an array of 64-bit addresses."""
     return CType(spelling, "scalar", 8, 8, ("uint64", "int64"))

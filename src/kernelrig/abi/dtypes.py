@@ -33,7 +33,7 @@ def dtype_of(spec: DTypeLike) -> DType:
 
 @functools.cache
 def kind_of(dtype: DType) -> Kind:
-    """Like `dtype.kind`, which calls the ml_dtypes types void."""
+    """Like `dtype.kind`, but right for the ml_dtypes types, which NumPy reports as void."""
     if issubclass(dtype.type, np.void):
         return "struct"
     if dtype.kind == "b":
@@ -59,7 +59,7 @@ def limits(dtype: DType) -> tuple[float, float]:
 def scalar_bytes(value: object, dtype: DType) -> bytes:
     """`value` as one `dtype`. Floats may round; nothing may wrap, truncate or overflow.
 
-    Raises ArgumentError with a text that reads on from "... is int32, ".
+    The text of its ArgumentError continues a sentence such as "argument 'n' is int32, ".
     """
     kind = kind_of(dtype)
     if isinstance(value, np.generic) and value.dtype == dtype:

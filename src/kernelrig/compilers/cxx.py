@@ -23,6 +23,11 @@ _PROBE = resources.files(__package__).joinpath("probe.h").read_text()
 _BUILTINS = {int(code): name for name, code in re.findall(r"BUILTIN\(([\w ]+), (\d+)\)", _PROBE)}
 _POINTER = 18
 _DEVICE_LAUNCH = re.compile("cudaCDP|cudaLaunchDevice|cudaGetParameterBuffer")
+_NVCC_DEVICE_LAUNCH = "kernel launch from __device__ or __global__ functions"
+_NO_DEVICE_LAUNCH = (
+    "launches a kernel from the device (dynamic parallelism), which is not supported: "
+    "launch each kernel from the host, as a step of the plan"
+)
 
 
 class RuntimeCompiler(Protocol):
@@ -99,6 +104,8 @@ def _compile(
     try:
         code, lowered = run(unit, text, headers, expressions)
     except CompileError as error:
+        if _NVCC_DEVICE_LAUNCH in str(error):
+            raise CompileError(f"{unit.snapshot.name} {_NO_DEVICE_LAUNCH}\n{error}") from None
         raise CompileError(f"{_macro_advice(unit, str(error))}{error}") from None
     (found,) = read_objects(code)
     check_loadable(found, unit.snapshot.name)
@@ -107,15 +114,22 @@ def _compile(
 
 def _macro_advice(unit: Unit, log: str) -> str:
     """A line to put before the errors, if they quote a declaration that a macro has replaced."""
-    for name in unit.defines:
+    for name, value in unit.defines.items():
         line = cxx_text.declaration(unit.snapshot.code, name)
-        if line and cxx_text.declaration(log, name):
+        if line and _quotes(log, line, name, value):
             return (
                 f"{name} is passed as a macro, which breaks its declaration in `{line}`. Rename "
                 "one of the two, or leave the macro out and write its value in the kernel's name: "
                 f'p.launch(p.kernel(f"name<{{{name}}}>", defines={{}}), ...)\n'
             )
     return ""
+
+
+def _quotes(log: str, line: str, macro: str, value: str) -> bool:
+    """nvcc quotes a line after preprocessing, and the other compilers quote it as written."""
+    before = re.split(rf"\b{macro}\b", line)[0].split()[-1:]
+    quoted = rf"{re.escape(''.join(before))}\s*(?:{macro}|{re.escape(value)})\s*[=;,>(){{\[]"
+    return re.search(quoted, log) is not None
 
 
 def _raise_cause(unit: Unit, compile_with: Callable[[Sequence[str]], object]) -> None:
@@ -139,10 +153,7 @@ def _raise_cause(unit: Unit, compile_with: Callable[[Sequence[str]], object]) ->
 def check_loadable(found: CodeObject, source_name: str) -> None:
     """Refuse code that needs a linker, which the driver would refuse without saying why."""
     if any(map(_DEVICE_LAUNCH.search, found.undefined)):
-        raise CompileError(
-            f"{source_name} launches a kernel from the device (dynamic parallelism), which is not "
-            "supported: launch each kernel from the host, as a step of the plan"
-        )
+        raise CompileError(f"{source_name} {_NO_DEVICE_LAUNCH}")
     if missing := [cxx_names.demangle(name) for name in found.undefined if name.startswith("_Z")]:
         raise CompileError(
             f"{source_name} calls device functions that it does not define, and separate "

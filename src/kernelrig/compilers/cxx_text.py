@@ -46,7 +46,9 @@ def declaration(code: str, name: str) -> str | None:
         word = re.split(r"\W", before[0])[-1]
         line = code[code.rfind("\n", 0, start) + 1 :][:_CONTEXT_NCHARS].partition("\n")[0].strip()
         follows_a_type = word and word not in _NOT_A_TYPE and re.match(r"[=;,>(){\[]", after)
-        if not line.startswith("#") and (follows_a_type or re.match(r"=(?!=)", after)):
+        follows_a_struct = before[0].endswith("}") and after.startswith(";")
+        is_assigned = re.match(r"=(?!=)", after)
+        if not line.startswith("#") and (follows_a_type or follows_a_struct or is_assigned):
             return line
     return None
 

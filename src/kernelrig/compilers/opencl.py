@@ -21,7 +21,7 @@ _BUILTINS = [lane + count for lane in _LANES for count in ("", "2", "3", "4", "8
 _DOUBLES = [f"double{count}" for count in ("", "2", "3", "4", "8", "16")]
 _KNOWN = [*_BUILTINS, "half", *_DOUBLES]
 # OpenCL has no types for these, so kernels hold them in integers.
-_STAND_INS = {"uint16": ("bfloat16",), "uint8": ("bool", "float8_e4m3fn", "float8_e5m2")}
+_ALSO_HOLDS = {"uint16": ("bfloat16",), "uint8": ("bool", "float8_e4m3fn", "float8_e5m2")}
 
 
 def _device(arch: str) -> DeviceInfo:
@@ -44,7 +44,7 @@ def build(unit: Unit) -> Binary:
         if name not in kernels:
             raise unknown("kernel", name, kernels)
     written = {
-        name: [_written(kernels[name], index) for index in range(kernels[name].num_args)]
+        name: [_unresolved(kernels[name], index) for index in range(kernels[name].num_args)]
         for name in (sorted(kernels) if unit.everything else unit.kernels)
     }
     spellings = {p.type.spelling for parameters in written.values() for p in parameters}
@@ -70,16 +70,16 @@ def _program(unit: Unit, text: str, headers: Mapping[str, str], option: str) -> 
             opencl.build(program, options)
         except cl.Error as error:
             log = program.get_build_info(context.devices[0], cl.program_build_info.LOG)
-            raise CompileError(_tidy(log) or str(error)) from None
+            raise CompileError(_errors_in(log) or str(error)) from None
     return program
 
 
-def _tidy(log: str) -> str:
-    """Without the lines in which Intel's runtime narrates its progress."""
+def _errors_in(log: str) -> str:
+    """The log without the progress lines of Intel's runtime."""
     return re.sub(r"(?m)^(Compilation|Linking) (started|done|failed)\n?", "", log).strip()
 
 
-def _written(kernel: Any, index: int) -> Parameter:
+def _unresolved(kernel: Any, index: int) -> Parameter:
     """A parameter whose type is still only a spelling: the runtime does not resolve typedefs."""
     cl = opencl.api()
     ask, space = cl.kernel_arg_info, cl.kernel_arg_address_qualifier
@@ -99,7 +99,7 @@ def _written(kernel: Any, index: int) -> Parameter:
 
 def _typed(parameter: Parameter, ctype: CType) -> Parameter:
     if parameter.kind == "pointer" and ctype.dtypes:
-        dtypes = ctype.dtypes + _STAND_INS.get(ctype.dtypes[0], ())
+        dtypes = ctype.dtypes + _ALSO_HOLDS.get(ctype.dtypes[0], ())
         ctype = msgspec.structs.replace(ctype, dtypes=dtypes)
     return msgspec.structs.replace(parameter, type=ctype)
 
@@ -117,7 +117,7 @@ def _resolve(
 ) -> dict[str, CType]:
     """Ask the compiler about typedefs and structs, in a second build without optimisation.
 
-    Each answer comes back as a kernel's required work-group size, so that nothing has to run.
+    A probe kernel states each answer as its required work-group size, so nothing has to run.
     """
     types = {spelling: ctype for spelling in spellings if (ctype := _builtin(spelling))}
     unresolved = [spelling for spelling in spellings if spelling not in types]

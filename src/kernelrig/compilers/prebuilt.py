@@ -30,7 +30,7 @@ _SPELLINGS = (
 
 @functools.cache
 def version(arch: str) -> str:
-    """Only PTX is compiled, so only its assembler has a bearing."""
+    """That of ptxas, as PTX is the only prebuilt code that is still compiled."""
     if arch.startswith("sm_") and (ptxas := tools.find("ptxas")):
         with build_folder() as folder:
             return folder.run(ptxas, "--version")

@@ -1,4 +1,4 @@
-"""Driving NVRTC or hiprtc, whose interfaces differ in little but their prefix."""
+"""Driving NVRTC or hiprtc, whose APIs differ mainly in their prefix."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-// What kernels commonly want of C's headers. hiprtc has none, and the host's clash with its own
+// The parts of C's headers that kernels commonly use. hiprtc has none, and the host's clash with its own
 // declarations: ROCm 6 has the 32- and 64-bit integers built in, as they are here.
 #pragma once
 
