@@ -17,6 +17,7 @@ from kernelrig.compilers.source import Source, backends_of, source_of
 from kernelrig.compilers.unit import Unit, macros, type_macros
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.planner import PlanDevice, Planner, Sources
+from kernelrig.ops.unused_tunables import warn_of_unused
 from kernelrig.ops.user_code import UserFunction
 from kernelrig.ops.views import PlanArray
 from kernelrig.plan import model
@@ -100,8 +101,23 @@ class Tracer:
     def __init__(self, interface: Interface, device: PlanDevice) -> None:
         self.interface, self.device = interface, device
         self._snapshot: Callable[[Source, Path], Snapshot] = functools.cache(snapshot.take)
+        self._traced_plans: set[str] = set()
 
     def trace(self, algorithm: Algorithm, config: Values, statics: Values) -> Trace:
+        """The first trace of a plan also warns of its unused tunables."""
+        trace = self._trace(algorithm, config, statics)
+        if algorithm.name not in self._traced_plans:
+            self._traced_plans.add(algorithm.name)
+            warn_of_unused(
+                algorithm.name,
+                algorithm.function.function,
+                algorithm.tunables,
+                config,
+                lambda c: (trace if c == config else self._trace(algorithm, c, statics)).units,
+            )
+        return trace
+
+    def _trace(self, algorithm: Algorithm, config: Values, statics: Values) -> Trace:
         builds: list[tuple[Snapshot, dict[str, str]]] = []
         places: list[str] = []
         declared = {name: statics[name] for name in self.interface.declared_statics}
