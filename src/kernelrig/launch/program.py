@@ -92,15 +92,15 @@ Command: TypeAlias = Launch | Call | Fill | Copy
 class Program:
     def __init__(self, device: Device, commands: Sequence[Command]) -> None:
         self._backend = device._backend
-        self._commands = [command for command in commands if _does_something(command)]
+        self.commands = [command for command in commands if _does_something(command)]
         driver = native.driver_of(device)
-        self.steps = None if driver is None else _compiled(driver, self._commands)
+        self.steps = None if driver is None else _compiled(driver, self.commands)
 
     def run(self, slots: Slots, stream: Stream) -> None:
         if self.steps is not None:
             self.steps.run([_word(slot) for slot in slots], stream)
             return
-        for command in self._commands:
+        for command in self.commands:
             match command:
                 case Launch(kernel, geometry=geometry):
                     queue = cast(Queue, self._backend)

@@ -10,6 +10,7 @@ from kernelrig.abi.dtypes import kind_of
 from kernelrig.backends.protocol import Queue, Stream
 from kernelrig.errors import ArgumentError
 from kernelrig.launch.program import Ref
+from kernelrig.measure.validation import late_writes
 from kernelrig.measure.validation.device_checks import (
     OutputCheck,
     Tally,
@@ -71,6 +72,10 @@ def validate(
     ):
         advice = "it is right only if scratch starts as zeros, so p.fill it"
         return Verdict("wrong", f"{advice}: {verdict.detail}")
+    if verdict.status == "ok" and late_writes.is_needed(trial.program):
+        late = trial.judge(zeroed_scratch=False, with_late_writes=True)
+        if late.status != "ok":
+            return Verdict("wrong", f"{late_writes.ADVICE}: {late.detail}")
     return verdict
 
 
@@ -93,7 +98,7 @@ class _Trial:
         )
         self._firsts = {n: g.data for n, g in banded(self._device, "first", firsts).items()}
         places = {name: Ref(g.span, 0, g.nbytes) for name, g in self.scratch.items()}
-        self._program = executable.program(fixture.env, places)
+        self.program = executable.program(fixture.env, places)
         self._slots = fixture.slots({name: g.span for name, g in self._arrays.items()})
 
     def _buffers(self) -> Iterator[tuple[str, Guarded, tuple[int, int]]]:
@@ -106,16 +111,16 @@ class _Trial:
             yield name, guarded, (PADDING, 0x41 + index % 12)
 
     def run_on(self, stream: Stream) -> None:
-        self._program.run(self._slots, stream)
+        self.program.run(self._slots, stream)
 
     def _run(self) -> float | None:
         backend, stream = self._device._backend, self._device._stream()
         if isinstance(backend, Queue):
-            return backend.profile(lambda: self._program.run(self._slots, stream))
-        self._program.run(self._slots, stream)
+            return backend.profile(lambda: self.program.run(self._slots, stream))
+        self.program.run(self._slots, stream)
         return None
 
-    def judge(self, *, zeroed_scratch: bool) -> Verdict:
+    def judge(self, *, zeroed_scratch: bool, with_late_writes: bool = False) -> Verdict:
         fixture, checks = self._fixture, self._checks
         poisons = {name: both for name, _, both in self._buffers()}
         overruns, changes, times = [], [], []
@@ -124,7 +129,10 @@ class _Trial:
                 self._prepare(name, guarded, both[run])
             for guarded in self.scratch.values() if zeroed_scratch else ():
                 guarded.data.fill(0)
-            times.append(self._run())
+            if with_late_writes:
+                spans = [guarded.span for _, guarded, _ in self._buffers()]
+                late_writes.run(self._device, self.program, self._slots, spans, parity=run)
+            times.append(None if with_late_writes else self._run())
             for name, guarded, both in self._buffers():
                 for side, band in guarded.bands.items():
                     tally = checks.overwritten(guarded.memory, *band, both[run])
