@@ -134,6 +134,13 @@ def test_mistakes_are_named(make, message):
         make()
 
 
+def test_the_stubs_let_only_the_optional_array_be_none(tuned, tmp_path):
+    stubs = kr.ship.ship(tuned[0], tmp_path / "ops.py").files[1]
+    assert "x: _Array, bias: _Array | None = ..." in stubs.read_text()
+    assert "x: float32[*rows, n]" in stubs.read_text()
+    compile(stubs.read_text(), stubs, "exec")  # a second `bias` parameter would fail here
+
+
 def test_torch_traces_the_shapes_that_a_call_returns():
     torch = pytest.importorskip("torch")
     shift = kr.load_op(SHIFT).build()

@@ -7,13 +7,12 @@ from kernelrig.abi.dtypes import dtype_of, kind_of
 from kernelrig.library.bundle import Bundle
 from kernelrig.library.loading import EMBEDDED_KIND
 from kernelrig.plan.interface import ArraySpec, Interface
-from kernelrig.plan.terms import show
 
 _HEADER = '"""Tuned kernels, written by `kernelrig ship`. Do not edit."""\n'
 
 
 def render_module(contents: Bundle, data: bytes, key: str) -> str:
-    """Op names are checked identifiers, and `key` goes through `ascii`, so all stays text."""
+    """No user text can become code: op names are checked identifiers, and `key` is quoted."""
     names = [entry.interface.name for entry in contents.ops]
     trusted = ", host_code=True" if contents.has_host_code else ""  # a module is code already
     return "".join(
@@ -42,15 +41,20 @@ def render_stubs(contents: Bundle) -> str:
 def _stub(interface: Interface) -> str:
     parameters, may_default = list[str](), True
     for spec in reversed(interface.inputs):
-        may_default = may_default and not isinstance(spec, ArraySpec) and spec.default is not None
-        number = "" if isinstance(spec, ArraySpec) else kind_of(dtype_of(spec.dtype))
-        annotation = f"_builtins.{number}" if number else "_Array"
+        if isinstance(spec, ArraySpec):
+            may_default &= spec.optional
+            annotation = "_Array | None" if spec.optional else "_Array"
+        else:
+            may_default &= spec.default is not None
+            annotation = f"_builtins.{kind_of(dtype_of(spec.dtype))}"
         parameters.insert(0, f"{spec.name}: {annotation}{' = ...' if may_default else ''}")
     returned = len(interface.outputs) or sum(spec.role == "inout" for spec in interface.arrays)
     result = "_Array" if returned == 1 else f"_builtins.tuple[{', '.join(['_Array'] * returned)}]"
     keywords = [f"out: {result} | None = ..."] if interface.outputs else []
     keywords += [f"{name}: _builtins.int = ..." for name in interface.sizes]
-    keywords += [f"{name}: _builtins.int | _builtins.str = ..." for name in interface.statics]
+    keywords += [
+        f"{name}: _builtins.int | _builtins.str = ..." for name in interface.declared_statics
+    ]
 
     def method(name: str, returns: str, *more: str) -> str:
         star = ["*"] if keywords or more else []
@@ -58,7 +62,7 @@ def _stub(interface: Interface) -> str:
             f"def {name}({', '.join(['self', *parameters, *star, *keywords, *more])}) -> {returns}:"
         )
 
-    shapes = (f"{a.name}: {a.dtype}[{', '.join(map(show, a.shape))}]" for a in interface.arrays)
+    shapes = (f"{a.name}: {a.dtype}[{a.shown_shape}]" for a in interface.arrays)
     body = [
         method("__call__", result, "workspace: _Any = ...", "stream: _Any = ..."),
         f"    {'; '.join(shapes)!a}",
