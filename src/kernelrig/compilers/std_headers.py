@@ -86,7 +86,8 @@ def for_nvrtc(snapshot: Snapshot, runtime_header: Path | None) -> dict[str, str]
         f"#else\n#include <cuda/std/__algorithm_>\n#endif\n{_USING_CUDA_STD}",
         "assert.h": "",
         "complex": _file("complex.h"),
-        "cstddef": f"#include <stddef.h>\n#include <cuda/std/cstddef>\n{_USING_CUDA_STD}",
+        "cstddef": '#include <stddef.h>\n#pragma push_macro("offsetof")\n#undef offsetof\n'
+        f'#include <cuda/std/cstddef>\n#pragma pop_macro("offsetof")\n{_USING_CUDA_STD}',
         "cstdint": f"#include <stdint.h>\n{_USING_CUDA_STD}",
         "cuda_runtime.h": runtime,
         "float.h": "#define FLT_EPSILON 0x1p-23f\n#define DBL_EPSILON 0x1p-52\n"
