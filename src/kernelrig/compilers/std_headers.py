@@ -73,7 +73,7 @@ def for_nvrtc(snapshot: Snapshot, runtime_header: Path | None) -> dict[str, str]
             "NAN": "__builtin_bit_cast(float, 0x7fffffff)",
         }
     )
-    # Unlike the one in <cuda/std/cstddef>, it is a constant expression.
+    # It replaces the one in <cuda/std/cstddef>, which is no constant expression.
     offsetof = "#define offsetof(type, member) ((size_t)__INTADDR__(&((type*)0)->member))"
     runtime = f'#include "{runtime_header}"\n' if runtime_header else ""
     runtime += "#include <stddef.h>\n#include <stdlib.h>\n" + _implied_includes(snapshot)
@@ -86,8 +86,7 @@ def for_nvrtc(snapshot: Snapshot, runtime_header: Path | None) -> dict[str, str]
         f"#else\n#include <cuda/std/__algorithm_>\n#endif\n{_USING_CUDA_STD}",
         "assert.h": "",
         "complex": _file("complex.h"),
-        "cstddef": '#include <stddef.h>\n#pragma push_macro("offsetof")\n#undef offsetof\n'
-        f'#include <cuda/std/cstddef>\n#pragma pop_macro("offsetof")\n{_USING_CUDA_STD}',
+        "cstddef": f"#include <cuda/std/cstddef>\n{_USING_CUDA_STD}#include <stddef.h>\n",
         "cstdint": f"#include <stdint.h>\n{_USING_CUDA_STD}",
         "cuda_runtime.h": runtime,
         "float.h": "#define FLT_EPSILON 0x1p-23f\n#define DBL_EPSILON 0x1p-52\n"
@@ -99,7 +98,7 @@ def for_nvrtc(snapshot: Snapshot, runtime_header: Path | None) -> dict[str, str]
         "math.h": _unless_provided(special_values, "")
         + _unless_provided(_macros(_MATH_CONSTANTS), code),
         "new": "",
-        "stddef.h": _unless_provided({"offsetof": offsetof}, code),
+        "stddef.h": "" if cxx_text.provides(code, "offsetof") else f"#undef offsetof\n{offsetof}\n",
         "stdint.h": "#include <cuda/std/cstdint>\n",
         "stdio.h": "",
         "stdlib.h": _unless_provided(_SHORT_TYPES, code),
