@@ -1,8 +1,10 @@
+import importlib.util
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+import toolchains
 
 import kernelrig as kr
 
@@ -39,3 +41,28 @@ def test_a_c_program_launches_an_embedded_cubin(cuda, tmp_path):
     command = ["cc", "-Wall", "-Werror", EXAMPLES / "from_c/main.c", "ops.c", "-I.", f"-I{headers}"]
     subprocess.run([*command, driver], cwd=tmp_path, check=True)
     assert subprocess.check_output(tmp_path / "a.out", text=True) == "2.5 5 7.5 10\n"
+
+
+def test_the_launcher_compiles_without_a_gpu():
+    toolchains.require_compiler("nvcc")
+    compiled = kr.tune.compile_only(kr.load_op(EXAMPLES / "launcher/normalize.py"), "sm_90")
+    assert {each.status for each in compiled} == {"ok"}
+    assert {kernel.name for kernel in compiled[0].kernels} == {"add_squares", "divide"}
+
+
+def test_the_launcher_is_right(cuda):
+    toolchains.require_compiler("nvcc")
+    op = kr.load_op(EXAMPLES / "launcher/normalize.py")
+    kr.testing.assert_valid(op, shapes=[{"n": 1}, {"n": 1_000_003}], device=cuda)
+
+
+def test_the_cutlass_gemm_is_right(cuda):
+    """It takes over a minute to compile, so CUTLASS is not among the packages of `make test`."""
+    toolchains.require_compiler("nvcc")
+    if cuda.info.arch != "sm_90" or not importlib.util.find_spec("cutlass_library"):
+        pytest.skip("needs Hopper, and pip install nvidia-cutlass")
+    op, config = (
+        kr.load_op(EXAMPLES / "cutlass/gemm.py"),
+        {"TILE_M": 128, "TILE_N": 128, "CLUSTER_M": 2},
+    )
+    kr.testing.assert_valid(op, [{"m": 300, "n": 520, "k": 264}], device=cuda, config=config)

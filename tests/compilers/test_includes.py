@@ -161,3 +161,13 @@ def test_macros_expand_as_in_a_real_preprocessor(path):
     expected = subprocess.check_output(["cpp", "-P"], input=text, text=True).strip()
     found = [header for condition, header in macros.expansions(operand) if "!" not in condition]
     assert found == [expected]
+
+
+def test_a_tunable_names_a_header(tmp_path, best):
+    files = {"one.h": "#define V 1", "two.h": "#include MORE", "more.h": "#define V 2"}
+    write(tmp_path, {"k.src": "#include IMPL" + KERNEL, **files})
+    op = kr.Op("k", tmp_path / "k.src", args={"like": kr.In("int32", 1), "x": kr.Out("int32", 1)})
+    headers = ['"one.h"', '"two.h"']
+    op.plan(IMPL=headers, MORE=['"more.h"'])(lambda p, x: p.launch("k", x, grid=1, block=1))
+    like = best.zeros(1, "int32")
+    assert [op.build(config={"IMPL": h})(like).numpy()[0] for h in headers] == [1, 2]

@@ -161,6 +161,8 @@ def inspect(
             for k in document["kernels"]
         ],
     )
+    for signature in dict.fromkeys(f["signature"] for f in document.get("host_functions", ())):
+        say(f"host code: {signature}")
     for listing in listings:
         say(f"\n{listing.arch} {listing.binary or ''}".rstrip(), "bold")
         print(listing.text)

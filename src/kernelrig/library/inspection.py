@@ -60,7 +60,14 @@ def describe(contents: Bundle) -> dict[str, Any]:
         }
         for entry in contents.ops
     ]
-    return {"format": bundle.least_version(contents), "ops": ops, "kernels": kernels}
+    host_functions = [
+        {"signature": str(signature), "binary": digest, "libraries": list(binary.host.libraries)}
+        for binary, digest in zip(contents.binaries, digests, strict=True)
+        if binary.host
+        for signature in binary.host.functions
+    ]
+    document = {"format": bundle.least_version(contents), "ops": ops, "kernels": kernels}
+    return document | ({"host_functions": host_functions} if host_functions else {})
 
 
 def _kernels(binary: Binary) -> list[tuple[KernelInfo, str]]:

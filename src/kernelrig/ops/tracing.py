@@ -1,9 +1,8 @@
 """Tracing a plan function into a `Plan` and the units that it needs compiled."""
 
-import functools
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,11 +10,10 @@ from kernelrig.abi import targets
 from kernelrig.abi.dtypes import dtype_of, kind_of
 from kernelrig.abi.signature import digest_of
 from kernelrig.backends import NAMES
-from kernelrig.compilers import snapshot
 from kernelrig.compilers.snapshot import Snapshot
 from kernelrig.compilers.source import Source, backends_of, source_of
-from kernelrig.compilers.unit import Unit, macros, type_macros
-from kernelrig.errors import ArgumentError, unknown
+from kernelrig.compilers.unit import SourceReader, Unit, type_macros
+from kernelrig.errors import ArgumentError, OpError, unknown
 from kernelrig.ops.planner import PlanDevice, Planner, Sources
 from kernelrig.ops.unused_tunables import warn_of_unused
 from kernelrig.ops.user_code import UserFunction
@@ -100,7 +98,7 @@ class Tracer:
 
     def __init__(self, interface: Interface, device: PlanDevice) -> None:
         self.interface, self.device = interface, device
-        self._snapshot: Callable[[Source, Path], Snapshot] = functools.cache(snapshot.take)
+        self._reader = SourceReader()
         self._traced_plans: set[str] = set()
 
     def trace(self, algorithm: Algorithm, config: Values, statics: Values) -> Trace:
@@ -123,9 +121,10 @@ class Tracer:
         declared = {name: statics[name] for name in self.interface.declared_statics}
 
         def binary_of(source: Sources | None, defines: Mapping[str, object] | None) -> int:
-            taken = self._snapshot(self._source(source or algorithm.source), algorithm.folder)
+            chosen = self._source(source or algorithm.source)
             wanted = {**declared, **config} if defines is None else defines
-            build = taken, macros(type_macros(wanted, self.device.backend), taken)
+            typed = type_macros(wanted, self.device.backend)
+            build = self._reader.read(chosen, algorithm.folder, typed)
             if build not in builds:
                 builds.append(build)
             return builds.index(build)
@@ -137,25 +136,37 @@ class Tracer:
         planner = Planner(self.interface, self.device, binary_of, on_step)
         algorithm.function({**self._symbolic(statics), **config}, planner)
         plan = planner._plan()
-        launches = [step for step in plan.steps if isinstance(step, model.LaunchStep)]
-        units = (
-            Unit(
-                taken,
-                defines,
-                tuple(sorted({step.kernel for step in launches if step.binary == index})),
-                self.device.backend,
-                self.device.arch,
-            )
-            for index, (taken, defines) in enumerate(builds)
-        )
+        units = (self._unit(plan, places, index, *build) for index, build in enumerate(builds))
         return Trace(plan, tuple(units), tuple(places))
+
+    def _unit(
+        self,
+        plan: model.Plan,
+        places: Sequence[str],
+        binary: int,
+        taken: Snapshot,
+        defines: dict[str, str],
+    ) -> Unit:
+        kernels, functions = set(), set()
+        for step, place in zip(plan.steps, places, strict=True):
+            if isinstance(step, model.LaunchStep) and step.binary == binary:
+                kernels.add(step.kernel)
+            elif isinstance(step, model.CallStep) and step.binary == binary:
+                if taken.compiler != "nvcc":
+                    raise OpError(f'{place}: p.call needs a kr.Source(..., compiler="nvcc")')
+                functions.add(step.function)
+        target = self.device.backend, self.device.arch
+        return Unit(
+            taken, defines, tuple(sorted(kernels)), *target, functions=tuple(sorted(functions))
+        )
 
     def source_digest(self, algorithm: Algorithm) -> str:
         """Of the plan's own `source=`. Empty where it has none, or that cannot be read."""
         try:
-            return self._snapshot(self._source(algorithm.source), algorithm.folder).content_digest
+            taken, _ = self._reader.read(self._source(algorithm.source), algorithm.folder, {})
         except ArgumentError:
             return ""
+        return taken.content_digest
 
     def _source(self, source: Sources | None) -> Source:
         chosen = source.get(self.device.backend) if isinstance(source, Mapping) else source

@@ -14,6 +14,7 @@ from kernelrig.abi import targets
 from kernelrig.abi.code_object import KernelInfo
 from kernelrig.abi.signature import Binary
 from kernelrig.backends import host
+from kernelrig.compilers.cxx_names import written_name
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError, OpError
 from kernelrig.ops.arguments import plain_config
@@ -157,11 +158,14 @@ def _judged(entry: Compiled, build: Build) -> Compiled:
 
 
 def _kernels(binary: Binary) -> dict[str, KernelInfo]:
-    """By the names that the plan uses."""
+    """By the names that the plan uses. Host functions may launch any, so then all are listed."""
     from kernelrig.abi.objects import read_objects  # slow to import, and no other run needs it
 
     by_symbol = {kernel.name: kernel for kernel in read_objects(binary.code)[0].kernels}
-    return {signature.name: by_symbol[signature.symbol] for signature in binary.kernels}
+    symbols = {signature.name: signature.symbol for signature in binary.kernels}
+    if binary.host:
+        symbols = {written_name(s): s for s in by_symbol if s not in symbols.values()} | symbols
+    return {name: by_symbol[symbol] for name, symbol in symbols.items()}
 
 
 def _check_blocks(trace: Trace, kernels: Sequence[Mapping[str, KernelInfo]]) -> None:
