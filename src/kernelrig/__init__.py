@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from kernelrig.measure.timing.result import Timing
     from kernelrig.memory.rotation import plan_rotation
     from kernelrig.ops.arguments import In, InOut, Out, Scalar
+    from kernelrig.ops.configs import configs
     from kernelrig.ops.loading import load_op
     from kernelrig.ops.op import Op, Problem
     from kernelrig.ops.planner import Planner
@@ -56,6 +57,7 @@ _HOMES = {
     "measure.timing.result": ("Timing",),
     "memory.rotation": ("plan_rotation",),
     "ops.arguments": ("In", "InOut", "Out", "Scalar"),
+    "ops.configs": ("configs",),
     "ops.loading": ("load_op",),
     "ops.op": ("Op", "Problem"),
     "ops.planner": ("Planner",),
@@ -69,9 +71,9 @@ __all__ = [
     "ArgumentError", "BufferPool", "CallableOp", "CompileError", "Device", "DeviceArray",
     "DeviceError", "DeviceMemoryError", "Error", "Expr", "FormatError", "In", "InOut", "Kernel",
     "KernelArguments", "Library", "LimitError", "Module", "NoVariantError", "Op", "OpError", "Out",
-    "PlanArray", "Planner", "Problem", "Scalar", "Source", "Timing", "bench",
-    "bench_kernels", "cdiv", "compile", "device", "devices", "do_bench", "embedded", "inspect",
-    "load", "load_op", "maximum", "minimum", "plan_rotation", "report", "ship", "suites", "symbols",
+    "PlanArray", "Planner", "Problem", "Scalar", "Source", "Timing", "bench", "bench_kernels",
+    "cdiv", "compile", "configs", "device", "devices", "do_bench", "embedded", "inspect", "load",
+    "load_op", "maximum", "minimum", "plan_rotation", "report", "ship", "suites", "symbols",
     "testing", "tune", "workspace",
 ]  # fmt: skip
 

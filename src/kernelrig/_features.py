@@ -17,6 +17,7 @@ from kernelrig.errors import FormatError
 
 KNOWN = frozenset(
     {
+        "compiled launches",
         "float arithmetic",
         "host calls",
         "launch attributes",

@@ -73,6 +73,27 @@ class HostCode(msgspec.Struct, frozen=True):
         yield "host calls"
 
 
+class Tile(msgspec.Struct, frozen=True):
+    """What a kernel expects of a tensor map."""
+
+    box: tuple[int, ...]
+    swizzle: int
+
+
+class CompiledLaunch(msgspec.Struct, frozen=True):
+    """What a compiler such as Triton decides about the launch of its one kernel."""
+
+    threads: int
+    shared_nbytes: int  # dynamic
+    cluster: tuple[int, ...] | None
+    scratch_nbytes: int  # of global memory, for each block
+    tiles: tuple[Tile, ...]  # for each tensor map among the parameters
+    narrow_accesses: int  # instructions that move under 16 bytes of global memory
+
+    def _features(self) -> Iterator[str]:
+        yield "compiled launches"
+
+
 class Binary(msgspec.Struct, frozen=True):
     """Device code with all that is needed to launch it safely."""
 
@@ -82,6 +103,7 @@ class Binary(msgspec.Struct, frozen=True):
     kernels: tuple[Signature, ...]
     variables: tuple[Variable, ...] = ()
     host: HostCode | msgspec.UnsetType = msgspec.UNSET
+    launch: CompiledLaunch | msgspec.UnsetType = msgspec.UNSET
 
     def digest(self) -> str:
         return digest_of(self)

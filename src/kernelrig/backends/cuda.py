@@ -22,7 +22,10 @@ from kernelrig.errors import ArgumentError, DeviceError
 
 _DLPACK_CUDA = 2
 _TENSOR_MAP_NBYTES = 128
-_TENSOR_MAP_TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "FLOAT32"}
+# Any other type is copied as unsigned integers. A reduction through a map needs the true type.
+_TENSOR_MAP_TYPES = {
+    name: name.upper() for name in ("float16", "bfloat16", "float32", "float64", "int32", "int64")
+}
 
 
 @functools.cache

@@ -18,9 +18,12 @@ def init(
         Path,
         typer.Argument(metavar="NAME", help="The op's name, or FOLDER/NAME to write it there."),
     ],
+    language: Annotated[
+        str, typer.Option(metavar="NAME", help="c (for CUDA, HIP and OpenCL) or triton.")
+    ] = "c",
 ) -> None:
     """Write a working kernel and op file to start from. Nothing is overwritten."""
-    paths = starter.init(name.name, name.parent)
+    paths = starter.init(name.name, name.parent, language=language)
     op = shlex.quote(str(paths[0]))
     say(f"Wrote {', '.join(map(str, paths))}. Next:", "bold")
     say(f"  kernelrig check {op} --shape n=1000")

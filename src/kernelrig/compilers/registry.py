@@ -34,7 +34,7 @@ def name_for(unit: Unit) -> str:
     snapshot = unit.snapshot
     if snapshot.prebuilt is not None:
         return "prebuilt"
-    if snapshot.compiler and COMPILERS[snapshot.compiler] != unit.backend:
+    if snapshot.compiler and COMPILERS.get(snapshot.compiler, unit.backend) != unit.backend:
         raise ArgumentError(
             f"{snapshot.name}: {snapshot.compiler} compiles for {COMPILERS[snapshot.compiler]}, "
             f"not for {unit.backend}: give each back end its own source, as in "

@@ -13,6 +13,7 @@ from kernelrig.abi.signature import Binary
 from kernelrig.compilers import cache
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError, Error, OpError, UnknownNameError
+from kernelrig.ops import triton
 from kernelrig.ops.tracing import Trace
 from kernelrig.plan import operands
 from kernelrig.plan.model import CallStep, LaunchStep, Plan
@@ -50,17 +51,20 @@ class Build:
         return all(future.done() for future in self.futures)
 
     def result(self) -> BuiltPlan:
-        """Wait for the binaries, and check each step against them.
+        """Wait for the binaries, complete each Triton launch, and check each step against them.
 
         Raises CompileError for a fault in a source, and OpError, with its line, for one in a step.
         """
         binaries = tuple(map(self._binary, range(len(self.futures))))
-        for step, place in zip(self.trace.plan.steps, self.trace.places, strict=True):
+        plan = self.trace.plan
+        for index, place in enumerate(self.trace.places):
             try:
-                operands.check_step(step, binaries)
+                if launch := self.trace.triton_launches.get(index):
+                    plan = triton.completed(plan, index, launch, binaries)
+                operands.check_step(plan.steps[index], binaries)
             except ArgumentError as error:
                 raise OpError(f"{place}: {error}") from None
-        return BuiltPlan(self.trace.plan, binaries)
+        return BuiltPlan(plan, binaries)
 
     def _binary(self, unit: int) -> Binary:
         try:

@@ -35,8 +35,7 @@ class BuiltOp(CallableOp):
                 raise unknown(f"value of {name}", value, map(str, choices))
         target = PlanDevice(device.info.backend, device.info.arch, device.info.kind)
         algorithm = suited(self._algorithms, target, self.__name__)[0]
-        config = {name: choices[0] for name, choices in algorithm.tunables.items()}
-        config |= self._config
+        config = algorithm.completed(self._config)
         known = {**config, **dict(statics), "device": target}
         if not all(constraint(known) for constraint in algorithm.constraints_among(known)):
             raise ArgumentError(f"{config} breaks a constraint of {algorithm.name} on {device.id}")

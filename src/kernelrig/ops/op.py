@@ -15,6 +15,7 @@ from kernelrig import backends as known_backends
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.arguments import Argument, Statics, interface_of, plain_config, plain_values
 from kernelrig.ops.built import BuiltOp
+from kernelrig.ops.configs import Configs, split_configs
 from kernelrig.ops.imports import is_installed
 from kernelrig.ops.planner import Sources
 from kernelrig.ops.reference import Criteria, Reference
@@ -76,7 +77,7 @@ class Op:
 
     def plan(
         self,
-        *constraints: Callable[..., object],
+        *constraints: Callable[..., object] | Configs,
         source: Sources | None = None,
         backends: Sequence[str] | None = None,
         archs: Sequence[str] | None = None,
@@ -86,10 +87,12 @@ class Op:
         """Add an algorithm: `def name(p, ...)`, which is traced once for each configuration.
 
         Each tunable reaches the source as a macro. A constraint is a function of tunables, statics,
-        sizes and `device` that prunes the search. `backends`, `archs` ("sm_90", "sm_80+") and
-        `kind` limit where it is tried.
+        sizes and `device` that prunes the search; or `kr.configs(...)`, a list of
+        configurations. `backends`, `archs` ("sm_90", "sm_80+") and `kind` limit where it is tried.
         """
-        choices = {name: plain_values(name, values) for name, values in tunables.items()}
+        listed_configs, rules = split_configs(constraints, tunables)
+        choices = listed_configs.tunables()
+        choices |= {name: plain_values(name, values) for name, values in tunables.items()}
         names = self._names("in", "out", "inout")
         if clash := set(choices) & set(names):
             raise ArgumentError(f"{min(clash)!r} is both a tunable and an argument, size or static")
@@ -101,17 +104,16 @@ class Op:
                 raise unknown("back end", backend, known_backends.NAMES)
         if kind not in (None, "cpu", "gpu"):
             raise unknown("kind of device", kind, ("cpu", "gpu"))
-        for constraint in constraints:
+        for constraint in rules:
             if not callable(constraint):
                 raise ArgumentError(
                     "tunables are keywords and constraints are functions, as in "
                     f"@op.plan(lambda BLOCK: BLOCK < 99, BLOCK=[64, 128]), got {constraint!r}"
                 )
-        if "p" not in names and any("p" in inspect.signature(c).parameters for c in constraints):
+        if "p" not in names and any("p" in inspect.signature(c).parameters for c in rules):
             raise ArgumentError("write @op.plan() with its parentheses")
-        checks = tuple(
-            self._user_function(c, [*choices, *self._numbers(), "device"]) for c in constraints
-        )
+        known = [*choices, *self._numbers(), "device"]
+        checks = (*listed_configs.constraints(), *(self._user_function(c, known) for c in rules))
         folder = self._folder if source is None else _folder_of(_callers_file())
 
         def add(function: Function) -> Function:
@@ -132,6 +134,7 @@ class Op:
                 tuple(backends or ()),
                 tuple(archs or ()),
                 kind,
+                listed_configs.listed,
             )
             return function
 

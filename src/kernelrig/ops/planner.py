@@ -12,6 +12,7 @@ from kernelrig.backends.traits import TRAITS
 from kernelrig.compilers.source import PathLike, Source
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.launch.geometry import flag
+from kernelrig.ops import triton
 from kernelrig.ops.arguments import contiguous_terms, type_name
 from kernelrig.ops.views import PlanArray
 from kernelrig.plan import model
@@ -19,9 +20,12 @@ from kernelrig.plan.executable import FULL_ALIGNMENT
 from kernelrig.plan.interface import Interface
 from kernelrig.plan.operands import TENSOR_MAP_NBYTES
 from kernelrig.plan.symbolic import Expr, Size, term_of
-from kernelrig.plan.terms import Term
+from kernelrig.plan.terms import Term, Values
 
 Sources = Source | PathLike | Mapping[str, Source | PathLike]
+
+_LAUNCH_OPTIONS = ("grid", "block", "shared", "cluster", "cooperative", "pdl")
+_MAX_BOX = 256  # of TMA. Triton splits a larger block into several transfers
 
 
 @dataclass(frozen=True)
@@ -55,8 +59,12 @@ class Planner:
         device: PlanDevice,
         binary_of: Callable[[Sources | None, Mapping[str, object] | None], int],
         on_step: Callable[[], None],
+        constants: Values | None = None,
     ) -> None:
+        """`constants` are the tunables and statics."""
         self.device = device
+        self._constants = constants or {}
+        self._triton_calls: dict[int, triton.Call] = {}  # by the index of the step
         self._scalars = {spec.name: spec.dtype for spec in interface.scalars}
         self._read_only = {spec.name for spec in interface.arrays if spec.role == "in"}
         self._binary_of, self._on_step = binary_of, on_step
@@ -115,18 +123,40 @@ class Planner:
 
     def launch(
         self,
-        kernel: str | PlanKernel,
+        kernel: str | PlanKernel | Any,
         *args: object,
-        grid: Size | Sequence[Size],
-        block: Size | Sequence[Size],
+        grid: Size | Sequence[Size] | Callable[[dict[str, Any]], Sequence[Size]],
+        block: Size | Sequence[Size] | None = None,
         shared: Size = 0,
         cluster: Size | Sequence[Size] | None = None,
         cooperative: bool = False,
         pdl: bool = False,
+        **named: object,
     ) -> None:
-        """Launch a kernel. The options are those of a `kr.Kernel`, with symbolic sizes."""
+        """Launch a kernel. The options are those of a `kr.Kernel`, with symbolic sizes.
+
+        A `@triton.jit` function takes no `block`, `shared` or `cluster`. Its arguments and compiler
+        options may go by name, and a tunable or static fills any that is left out.
+        """
+        cooperative, pdl = flag("cooperative", cooperative), flag("pdl", pdl)
+        if triton.is_kernel(kernel):
+            if block is not None or cluster is not None or term_of(shared) != 0:
+                raise ArgumentError(
+                    "Triton chooses block=, shared= and cluster=: pass num_warps= and num_ctas="
+                )
+            self._add(self._triton_step(kernel, args, named, grid, cooperative, pdl))
+            return
         if isinstance(kernel, str):
             kernel = self.kernel(kernel)
+        if not isinstance(kernel, PlanKernel):
+            raise ArgumentError(
+                "p.launch takes a kernel's name, p.kernel(...) or a @triton.jit function, got "
+                f"{kernel!r:.60}"
+            )
+        for name in named:
+            raise unknown("option of p.launch", name, _LAUNCH_OPTIONS)
+        if block is None:
+            raise ArgumentError(f"launching {kernel.name} needs block=")
         self._add(
             model.LaunchStep(
                 kernel.binary,
@@ -136,9 +166,33 @@ class Planner:
                 _dimensions("block", block),
                 term_of(shared),
                 None if cluster is None else _dimensions("cluster", cluster),
-                flag("cooperative", cooperative),
-                flag("pdl", pdl),
+                cooperative,
+                pdl,
             )
+        )
+
+    def _triton_step(
+        self,
+        kernel: object,
+        args: Sequence[object],
+        named: Mapping[str, object],
+        grid: object,
+        cooperative: bool,
+        pdl: bool,
+    ) -> model.LaunchStep:
+        """With only its grid and attributes. The rest is known once the kernel is compiled."""
+        call = triton.bind(kernel, args, named, self._constants, self.device.arch)
+        self._triton_calls[len(self._steps)] = triton.recorded(call, self._operand)
+        return model.LaunchStep(
+            binary=-1,
+            kernel=call.kernel.__name__,
+            args=(),
+            grid=_dimensions("grid", grid(call.values) if callable(grid) else grid),
+            block=(),
+            shared=0,
+            cluster=None,
+            cooperative=cooperative or bool(call.options.get("launch_cooperative_grid")),
+            pdl=pdl or bool(call.options.get("launch_pdl")),
         )
 
     def call(self, function: str | PlanKernel, *args: object) -> None:
@@ -199,8 +253,8 @@ class Planner:
         """
         if (itemsize := array.dtype.itemsize) not in (1, 2, 4, 8):
             raise ArgumentError(f"a tensor map's elements have 1, 2, 4 or 8 bytes, got {array}")
-        if not 1 <= len(box) == array.ndim <= 5 or not all(1 <= size <= 256 for size in box):
-            raise ArgumentError(f"box= has 1 to 256 for each of up to 5 axes of {array}, got {box}")
+        if not 1 <= len(box) == array.ndim <= 5 or not all(size >= 1 for size in box):
+            raise ArgumentError(f"box= has a size for each of up to 5 axes of {array}, got {box}")
         row_nbytes = box[-1] * itemsize
         if (
             swizzle not in (0, 32, 64, 128)
@@ -250,6 +304,8 @@ class Planner:
             raise ArgumentError(f"the field {name!r} is {dtype}, {error}") from None
 
     def _operand(self, value: Any) -> model.Operand:
+        if isinstance(value, model.TensorMap) and max(value.box) > _MAX_BOX:
+            raise ArgumentError(f"box= has 1 to {_MAX_BOX} for each axis, got {value.box}")
         if isinstance(value, model.Symbol | model.TensorMap | model.StructValue | None):
             return value
         if isinstance(value, model.CallersStream):
@@ -268,7 +324,7 @@ class Planner:
         raise ArgumentError(f"a kernel cannot be passed {value!r:.60}")
 
 
-def _dimensions(name: str, value: Size | Sequence[Size]) -> model.Terms:
+def _dimensions(name: str, value: object) -> model.Terms:
     sizes = value if isinstance(value, Sequence) and not isinstance(value, str) else (value,)
     if not 1 <= len(sizes) <= 3:
         raise ArgumentError(f"{name}= takes one to three sizes, got {len(sizes)}")

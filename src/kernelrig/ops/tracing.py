@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from kernelrig.abi import targets
 from kernelrig.abi.dtypes import dtype_of, kind_of
 from kernelrig.abi.signature import digest_of
@@ -14,6 +16,8 @@ from kernelrig.compilers.snapshot import Snapshot
 from kernelrig.compilers.source import Source, backends_of, source_of
 from kernelrig.compilers.unit import SourceReader, Unit, type_macros
 from kernelrig.errors import ArgumentError, OpError, unknown
+from kernelrig.ops import triton
+from kernelrig.ops.facts import Facts
 from kernelrig.ops.planner import PlanDevice, Planner, Sources
 from kernelrig.ops.unused_tunables import warn_of_unused
 from kernelrig.ops.user_code import UserFunction
@@ -37,6 +41,7 @@ class Algorithm:
     backends: tuple[str, ...] = ()
     archs: tuple[str, ...] = ()
     kind: str | None = None
+    listed: tuple[dict[str, Value], ...] = ()  # by `kr.configs`
 
     def suits(self, device: PlanDevice) -> bool:
         if isinstance(self.source, Mapping):
@@ -54,6 +59,12 @@ class Algorithm:
         """The constraints that ask only for tunables, `device` and the `known` names."""
         available = {"device", *self.tunables, *known}
         return [each for each in self.constraints if available.issuperset(each.names)]
+
+    def completed(self, config: Values) -> dict[str, Value]:
+        """What `config` leaves out is as first listed with it, or else has its first value."""
+        fitting = (c for c in self.listed if all(config.get(n, v) == v for n, v in c.items()))
+        firsts = {name: choices[0] for name, choices in self.tunables.items()}
+        return {**firsts, **next(fitting, {}), **config}
 
     def check_config(self, config: Values) -> None:
         for name in config:
@@ -86,6 +97,14 @@ class Trace:
     plan: model.Plan
     units: tuple[Unit, ...]
     places: tuple[str, ...]  # the file and line of each step
+    # By index, the steps that `Build` completes once their kernels are compiled.
+    triton_launches: dict[int, triton.Launch] = field(default_factory=dict)
+
+    @property
+    def passed_names(self) -> set[str]:
+        """Of the macros that its sources get, and the constants that fill Triton's arguments."""
+        filled = (name for each in self.triton_launches.values() for name in each.call.filled)
+        return {*filled, *(name for unit in self.units for name in unit.defines)}
 
     @property
     def source_digest(self) -> str:
@@ -111,7 +130,9 @@ class Tracer:
                 algorithm.function.function,
                 algorithm.tunables,
                 config,
-                lambda c: (trace if c == config else self._trace(algorithm, c, statics)).units,
+                lambda c: (
+                    (trace if c == config else self._trace(algorithm, c, statics)).passed_names
+                ),
             )
         return trace
 
@@ -133,11 +154,29 @@ class Tracer:
             caller = sys._getframe(3)  # on_step, Planner._add, Planner.launch, the plan
             places.append(f"{caller.f_code.co_filename}:{caller.f_lineno}")
 
-        planner = Planner(self.interface, self.device, binary_of, on_step)
+        planner = Planner(self.interface, self.device, binary_of, on_step, declared | dict(config))
         algorithm.function({**self._symbolic(statics), **config}, planner)
         plan = planner._plan()
         units = (self._unit(plan, places, index, *build) for index, build in enumerate(builds))
-        return Trace(plan, tuple(units), tuple(places))
+        trace = Trace(plan, tuple(units), tuple(places))
+        return self._with_triton(trace, planner._triton_calls) if planner._triton_calls else trace
+
+    def _with_triton(self, trace: Trace, calls: Mapping[int, triton.Call]) -> Trace:
+        """With a unit for each distinct Triton kernel, and the guards that its integers need."""
+        facts = Facts(self.interface, trace.plan.guards)
+        guards, steps, launches = [*trace.plan.guards], [*trace.plan.steps], {}
+        units: dict[str, Unit] = {}
+        for index, call in calls.items():
+            try:
+                launch = triton.specialised(call, facts, self.device.backend, self.device.arch)
+            except ArgumentError as error:
+                raise OpError(f"{trace.places[index]}: {error}") from None
+            launches[index] = launch
+            guards += launch.guards
+            units.setdefault(key := launch.unit.key(), launch.unit)
+            steps[index] = replace(steps[index], binary=len(trace.units) + [*units].index(key))
+        plan = replace(trace.plan, guards=tuple(guards), steps=tuple(steps))
+        return Trace(plan, (*trace.units, *units.values()), trace.places, launches)
 
     def _unit(
         self,

@@ -3,10 +3,9 @@
 import dis
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from kernelrig.compilers.unit import Unit
 from kernelrig.errors import OpError
 from kernelrig.plan.terms import Value, Values
 
@@ -16,10 +15,11 @@ def warn_of_unused(
     function: Callable[..., Any],
     tunables: Mapping[str, Sequence[Value]],
     config: Values,
-    units_of: Callable[[Values], Iterable[Unit]],
+    passed_by: Callable[[Values], set[str]],
 ) -> None:
     """Warn of each tunable that the plan's function does not read, and that reaches no source.
 
+    `passed_by` gives the names that reach the kernels of a configuration.
     The sources may depend on the configuration, so every other value of each tunable is tried too.
     """
     unused = {name for name in tunables if not _reads(function, name)}
@@ -28,7 +28,7 @@ def warn_of_unused(
         if not unused:
             return
         try:
-            macros = {name for unit in units_of(each) for name in unit.defines}
+            macros = passed_by(each)
         except OpError:  # a combination that the plan does not allow
             continue
         # A tunable that names a type also defines a flag, such as T_float16.

@@ -9,6 +9,7 @@ import msgspec
 
 from kernelrig.abi.dtypes import DType, DTypeLike, dtype_of, kind_of
 from kernelrig.errors import ArgumentError
+from kernelrig.ops.arguments import contiguous_terms
 from kernelrig.plan.executable import FULL_ALIGNMENT, alignment_symbol
 from kernelrig.plan.model import View
 from kernelrig.plan.symbolic import Expr, Size, size_of, term_of
@@ -91,6 +92,18 @@ class PlanArray:
         axes = [(size, stride * times // divisor) for size, stride in outer]
         cast = PlanArray(view, (*self._guards, *guards))
         return cast._with(offset * times // divisor, [*axes, (columns * times // divisor, 1)])
+
+    def reshape(self, *shape: Size) -> PlanArray:
+        """The same elements in another shape. A step that uses it needs them to be contiguous."""
+        sizes = tuple(map(term_of, shape))
+        view = msgspec.structs.replace(self._view, shape=sizes, strides=contiguous_terms(sizes))
+        dense = map(size_of, contiguous_terms(self._view.shape))
+        guards = [
+            (size == 1) | (stride == expected)
+            for size, stride, expected in zip(self.shape, self.strides, dense, strict=True)
+            if term_of(stride) != term_of(expected)
+        ]
+        return PlanArray(view, (*self._guards, *guards, PlanArray(view).size == self.size))
 
     def __getitem__(self, key: Size | slice | tuple[Size | slice | None, ...] | None) -> PlanArray:
         offset, kept = size_of(self._view.offset), list[tuple[Size, Size]]()

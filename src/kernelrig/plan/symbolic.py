@@ -67,7 +67,7 @@ class Expr:
 
     def __invert__(self) -> Expr:
         """The opposite of a condition. Of any other integer, its complement, as for a mask."""
-        return self == 0 if _is_condition(self._term) else -1 - self
+        return self == 0 if is_condition(self._term) else -1 - self
 
     def __lshift__(self, bits: int) -> Expr:
         return self * (1 << bits)
@@ -97,9 +97,9 @@ class Expr:
 Size: TypeAlias = int | Expr
 
 
-def _is_condition(term: Term) -> bool:
+def is_condition(term: Term) -> bool:
     if isinstance(term, terms.Node) and term.op in ("&", "|"):
-        return all(side in (0, 1) or _is_condition(side) for side in (term.left, term.right))
+        return all(side in (0, 1) or is_condition(side) for side in (term.left, term.right))
     return isinstance(term, terms.Node) and term.op in _COMPARISONS
 
 

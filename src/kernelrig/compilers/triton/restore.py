@@ -1,0 +1,71 @@
+"""Making Triton's own objects again from a unit."""
+
+import __future__
+
+import importlib
+import linecache
+import types
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from kernelrig.compilers.triton.unit import (
+    Argument,
+    Constructed,
+    Function,
+    FunctionIndex,
+    Imported,
+    Namespace,
+)
+
+
+def file_name(index: int) -> str:
+    """What Triton takes for the file of a function, so that no binary depends on a real path."""
+    return f"<function {index}>"
+
+
+class Restored:
+    """The functions of a snapshot, each with globals of its own."""
+
+    def __init__(self, triton: Any, functions: Sequence[Function]) -> None:
+        self._constructed: dict[str, object] = {}
+        self.functions = [_declared(triton, *each) for each in enumerate(functions)]
+        for jitted, function in zip(self.functions, functions, strict=True):
+            jitted.fn.__globals__.update({n: self.value(v) for n, v in function.scope.items()})
+            jitted.fn.__defaults__ = tuple(map(self.value, function.defaults))
+
+    def value(self, captured: object) -> Any:
+        match captured:
+            case Imported(module, name):
+                imported = importlib.import_module(module)
+                return getattr(imported, name) if name else imported
+            case Namespace(members):
+                namespace = types.ModuleType("captured")
+                vars(namespace).update({name: self.value(v) for name, v in members.items()})
+                return namespace
+            case FunctionIndex(index):
+                return self.functions[index]
+            case Constructed(maker, args):
+                if (key := repr(captured)) not in self._constructed:  # so that an enum is one class
+                    self._constructed[key] = self.value(maker)(*self.value(args))
+                return self._constructed[key]
+            case Argument():
+                return replace(captured, value=self.value(captured.value))
+            case tuple():
+                return tuple(map(self.value, captured))
+        return captured
+
+
+def _declared(triton: Any, index: int, function: Function) -> Any:
+    """The function with no globals yet: functions may refer to each other."""
+    file = file_name(index)
+    module = compile(function.source, file, "exec", __future__.annotations.compiler_flag)
+    code = [each for each in module.co_consts if isinstance(each, types.CodeType)][-1]
+    plain = types.FunctionType(code, {"__name__": f"function{index}"})
+    plain.__annotations__ = dict(function.annotations)
+    # Triton reads a function's source through `inspect`, and that through `linecache`.
+    linecache.cache[file] = (0, None, function.source.splitlines(keepends=True), file)
+    if function.is_jit:
+        return triton.JITFunction(plain, noinline=function.noinline)
+    return triton.constexpr_function(plain)

@@ -1,0 +1,77 @@
+"""Matching the arguments of `p.launch` to a Triton kernel's parameters and compiler options."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernelrig.compilers.triton.driver import option_names
+from kernelrig.errors import ArgumentError, unknown
+from kernelrig.ops.triton import decorators
+from kernelrig.plan.terms import Values
+
+HEURISTIC_CURE = (
+    "Make that size static, or state the answer with p.require(...); or pass {name}= yourself, "
+    "with a p.require for what it assumes"
+)
+
+
+@dataclass(frozen=True)
+class Call:
+    kernel: Any  # a bare JITFunction
+    values: dict[str, Any]  # for each parameter, in order
+    options: dict[str, Any]
+    filled: frozenset[str]  # the names that got their value from a tunable or static
+    from_heuristics: frozenset[str]
+
+
+def bind(
+    kernel: Any, args: Sequence[object], named: Mapping[str, object], constants: Values, arch: str
+) -> Call:
+    """`constants` are the tunables and statics. Each fills what has its name and is left open."""
+    jitted = decorators.bare(kernel)
+    title, parameters, options = jitted.__name__, jitted.arg_names, option_names(arch)
+    if len(args) > len(parameters):
+        raise ArgumentError(f"{title} takes {len(parameters)} arguments, got {len(args)}")
+    by_position = dict(zip(parameters, args, strict=False))
+    known = [*parameters, *sorted(options)]
+    for name in named:
+        if name not in known:
+            raise unknown(f"parameter or option of {title}", name, known)
+        if name in by_position:
+            raise ArgumentError(f"{title} was given {name!r} twice")
+    filled = frozenset(constants).intersection(known).difference(by_position, named)
+    keywords = {**{name: constants[name] for name in sorted(filled)}, **named}
+    from_heuristics = set()
+    for name, heuristic in decorators.heuristics(kernel):
+        if name not in keywords and name not in by_position:
+            keywords[name] = _evaluated(title, name, heuristic, by_position | keywords)
+            from_heuristics.add(name)
+    given = {p.name: p.default for p in jitted.params if p.has_default} | by_position | keywords
+    if missing := [name for name in parameters if name not in given]:
+        raise ArgumentError(f"{title} needs a value for {', '.join(missing)}")
+    chosen = {"debug": jitted.debug} | {n: v for n, v in keywords.items() if n in options}
+    if chosen.get("ir_override"):
+        raise ArgumentError(f"{title}: ir_override is not supported: launch a .ptx as a kr.Source")
+    chosen["maxnreg"] = chosen.get("maxnreg") or None
+    return Call(
+        jitted,
+        {name: given[name] for name in parameters},
+        {name: value for name, value in chosen.items() if value is not None},
+        filled,
+        frozenset(from_heuristics),
+    )
+
+
+def _evaluated(
+    title: str, name: str, heuristic: Callable[[dict[str, Any]], Any], values: dict[str, Any]
+) -> Any:
+    try:
+        return heuristic(values)
+    except Exception as error:
+        cause = "it needs a size that is known only at each call"
+        if not isinstance(error, ArgumentError):
+            cause = f"{type(error).__name__}: {error}"
+        raise ArgumentError(
+            f"{title}: the heuristic for {name} cannot be run on a plan's arguments ({cause}). "
+            + HEURISTIC_CURE.format(name=name)
+        ) from None

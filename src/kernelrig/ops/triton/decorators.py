@@ -1,0 +1,77 @@
+"""What `@triton.autotune` and `@triton.heuristics` hold around a kernel."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from kernelrig.compilers.triton.driver import library
+from kernelrig.errors import ArgumentError
+
+_HOOK_CURE = (
+    "which cannot run in what ships. Do its work in the plan (p.fill zeroes an array, and "
+    "p.tensor_map takes a descriptor's block shape), and then list the configurations without it: "
+    "kr.configs([each.all_kwargs() for each in kernel.configs])"
+)
+
+
+def is_kernel(value: object) -> bool:
+    """It does not import Triton: whoever has a kernel has done that."""
+    triton = sys.modules.get("triton")
+    return triton is not None and isinstance(value, triton.KernelInterface)
+
+
+def _layers(kernel: Any) -> Iterator[Any]:
+    while is_kernel(kernel):
+        yield kernel
+        kernel = kernel.fn
+
+
+def bare(kernel: Any) -> Any:
+    """The JITFunction under any decorators."""
+    *_, jitted = _layers(kernel)
+    name = jitted.fn.__name__
+    if not isinstance(jitted, library().JITFunction):
+        raise ArgumentError(f"{name} was made for Triton's interpreter: unset TRITON_INTERPRET")
+    if jitted.is_gluon():
+        raise ArgumentError(f"{name} is written in Gluon: p.launch takes @triton.jit functions")
+    if jitted.pre_run_hooks:
+        raise ArgumentError(
+            f"{name} has a pre-run hook, which cannot run in what ships: do its work in the plan"
+        )
+    return jitted
+
+
+def heuristics(kernel: Any) -> Iterator[tuple[str, Callable[[dict[str, Any]], object]]]:
+    """Each name, with the function that gives its value, in the order that Triton runs them."""
+    for layer in _layers(kernel):
+        if isinstance(layer, library().runtime.Heuristics):
+            yield from layer.values.items()
+
+
+def autotuned_configs(kernel: Any) -> list[Any]:
+    name = bare(kernel).__name__
+    tuner = next((e for e in _layers(kernel) if isinstance(e, library().runtime.Autotuner)), None)
+    if tuner is None:
+        raise ArgumentError(
+            f"{name} has no @triton.autotune: give kr.configs a list of dicts, or give @op.plan "
+            "tunables, as in BLOCK=[128, 256]"
+        )
+    if tuner.user_defined_pre_hook:
+        raise ArgumentError(f"the @triton.autotune of {name} has a pre_hook, {_HOOK_CURE}")
+    if tuner.early_config_prune or tuner.perf_model:
+        warnings.warn(
+            f"the prune_configs_by of {name} is not run, so every configuration is tried: state "
+            "its rules as constraints of @op.plan or with p.require, and write "
+            "kr.configs(kernel.configs)",
+            stacklevel=3,
+        )
+    return list(tuner.configs)
+
+
+def keywords_of(config: Any) -> dict[str, object]:
+    """Those of a `triton.Config`."""
+    if config.pre_hook is not None:
+        hook = getattr(config.pre_hook, "__name__", "a function")
+        raise ArgumentError(f"a triton.Config has a pre_hook ({hook}), {_HOOK_CURE}")
+    return dict(config.all_kwargs())

@@ -1,0 +1,136 @@
+import importlib
+import pickle
+import re
+import runpy
+import subprocess
+import sys
+
+import pytest
+import triton_ops
+from triton_ops import built, matrix_op, traced, triton
+
+import kernelrig as kr
+from kernelrig.compilers import cache, registry
+
+HELPERS = """\
+import triton
+import triton.language as tl
+
+SHIFT = tl.constexpr(1.0)
+
+@triton.jit
+def shifted(value):
+    return value + SHIFT
+"""
+KERNEL = """\
+import enum, math
+import triton
+import triton.language as tl
+from triton.language.extra.libdevice import rsqrt
+import kernel_helpers
+
+class Mode(enum.Enum):
+    FAST = 1
+
+SCALE, MODE, WIDE = tl.constexpr(2.0), tl.constexpr(Mode.FAST), tl.float32
+value = open  # a local of the kernel hides it
+
+@triton.constexpr_function
+def width(mode):
+    return int(math.sqrt(4096)) if mode is Mode.FAST else 32
+
+def make(offset):
+    @triton.jit
+    def kernel(x, y):
+        i = tl.arange(0, width(MODE))
+        value = rsqrt(tl.load(x + i).to(WIDE)) * SCALE + offset
+        tl.store(y + i, kernel_helpers.shifted(value) * kernel_helpers.SHIFT)
+    return kernel
+
+kernel = make(tl.constexpr(3.0))
+"""
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """An op around KERNEL and HELPERS, with one edit, from a new folder."""
+
+    def load(old="", new=""):
+        assert old in KERNEL + HELPERS
+        (folder := tmp_path / str(len(list(tmp_path.iterdir())))).mkdir()
+        for name, text in (("kernel.py", KERNEL), ("kernel_helpers.py", HELPERS)):
+            (folder / name).write_text(text.replace(old, new))
+        monkeypatch.syspath_prepend(folder)
+        importlib.invalidate_caches()
+        kernel = runpy.run_path(str(folder / "kernel.py"))["kernel"]
+        del sys.modules["kernel_helpers"]
+        return matrix_op(lambda p, x, y: p.launch(kernel, x, y, grid=1))
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("value + SHIFT", "value - SHIFT"),
+        ("constexpr(1.0)", "constexpr(5.0)"),
+        ("constexpr(2.0)", "constexpr(5.0)"),
+        ("constexpr(3.0)", "constexpr(5.0)"),
+        ("4096", "16384"),
+        ("tl.float32", "tl.float64"),
+    ],
+)
+def test_an_edit_to_a_helper_or_a_global_rebuilds(load, old, new):
+    before, after = load(), load(old, new)
+    assert traced(before).source_digest != traced(after).source_digest
+    assert built(before).binaries[0].code != built(after).binaries[0].code
+
+
+def test_a_move_or_a_comment_leaves_the_binary_as_it_was(load):
+    before, after = load(), load("    return value", "    # a remark\n    return value")
+    assert traced(before).source_digest == traced(after).source_digest
+    assert built(before).binaries == built(after).binaries
+
+
+def test_the_key_covers_triton_s_version_and_settings(monkeypatch):
+    (unit,) = traced(matrix_op(triton_ops.plain_copy)).units
+    versions = {registry.version_for(unit)}
+    monkeypatch.setenv("DISABLE_LLVM_OPT", "1")
+    versions.add(registry.version_for(unit))
+    monkeypatch.setattr(triton, "__version__", "99.0")
+    assert len(versions | {registry.version_for(unit)}) == 3
+
+
+def test_an_error_gives_the_line_in_the_user_s_helper(load):
+    with pytest.raises(kr.CompileError) as raised:
+        built(load("value + SHIFT", "value + tl.arange(0, 3)"))
+    first, code, caller = str(raised.value).splitlines()
+    assert re.search(r"kernel_helpers.py:8: error: .*power of 2", first)
+    assert code.strip() == "return value + tl.arange(0, 3)"
+    assert caller.endswith("kernel.py:22")
+
+
+def test_a_failure_after_the_front_end_names_the_kernel(load):
+    assembly = 'tl.inline_asm_elementwise("bad $0;", "=f,f", [value], tl.float32, True, 1)'
+    with pytest.raises(kr.CompileError, match=r"(?s)kernel.py:19: error: .*'bad'"):
+        built(load("value + SHIFT", assembly))
+
+
+def test_a_global_that_cannot_be_sent_is_named(load):
+    with pytest.raises(kr.OpError, match=r"kernel \(.*kernel.py:19\) uses SCALE: <object"):
+        traced(load("constexpr(2.0)", "constexpr(object())"))
+
+
+def test_a_worker_compiles_without_the_user_s_modules_or_torch(load):
+    (unit,) = traced(load()).units
+    script = (
+        "import pickle, sys; sys.modules['torch'] = None; from kernelrig.compilers import triton;"
+        "print(triton.build(pickle.load(sys.stdin.buffer)).digest())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(unit))
+    assert printed.decode().strip() == cache.build(unit).digest()
+
+
+def test_importing_the_tuner_does_not_import_triton():
+    script = "import sys, kernelrig.tune; assert 'triton' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
