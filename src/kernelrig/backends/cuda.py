@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kernelrig import _extras
-from kernelrig.backends import cupti, nvml
+from kernelrig.backends import cuda_graphs, cupti, nvml
 from kernelrig.backends.gpu import GpuBackend, address_of
 from kernelrig.backends.protocol import (
     Activity,
@@ -16,6 +16,7 @@ from kernelrig.backends.protocol import (
     EntryPoints,
     Geometry,
     LaunchAttribute,
+    Stream,
     TensorMapLayout,
 )
 from kernelrig.errors import ArgumentError, DeviceError
@@ -174,6 +175,15 @@ class CudaBackend(GpuBackend):
         config.attrs, config.numAttrs = [attribute], 1
         clusters = int(self.call("OccupancyMaxActiveClusters", handle, config))
         return clusters * math.prod(geometry.cluster)
+
+    def _last_captured(self, stream: Stream) -> list[int]:
+        if "pdl" not in self.launch_attributes:
+            return []
+        _status, _id, _graph, nodes, *_ = self.call("StreamGetCaptureInfo", stream)
+        return [int(node) for node in nodes]
+
+    def _forbid_overlap(self, graph: Any, nodes: list[int]) -> None:
+        cuda_graphs.make_edges_wait(_library(), int(graph), nodes, self.fail)
 
     def allocate_fenced(self, nbytes: int) -> Allocation:
         driver = self._driver

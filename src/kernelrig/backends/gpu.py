@@ -128,15 +128,25 @@ class GpuBackend(ABC):
     def create_event(self) -> "GpuEvent":
         return GpuEvent(self)
 
-    def capture(self, stream: Stream, work: Callable[[], object]) -> "GpuGraph | None":
-        failure = None
+    def _last_captured(self, stream: Stream) -> list[int]:
+        """The nodes that a `pdl=True` launch on `stream` could now overlap."""
+        return []
+
+    def _forbid_overlap(self, graph: Any, nodes: list[int]) -> None:
+        """Only a back end whose `_last_captured` gives nodes needs this."""
+        raise NotImplementedError
+
+    def capture(self, stream: Stream, *runs: Callable[[], object]) -> "GpuGraph | None":
+        failure, ends = None, list[int]()
         with contextlib.ExitStack() as stack:
             if gc.isenabled():  # a collection could free device memory, which ends a capture
                 gc.disable()
                 stack.callback(gc.enable)
             self.call("StreamBeginCapture", stream, self._relaxed_capture)
             try:
-                work()
+                for index, run in enumerate(runs):
+                    ends += self._last_captured(stream) if index else []
+                    run()
             except Exception as error:  # frameworks raise various types for an illegal call
                 failure = error
             finally:
@@ -146,7 +156,11 @@ class GpuBackend(ABC):
         if int(status):
             return None
         try:
-            return None if failure else GpuGraph(self, graph)
+            if failure:
+                return None
+            if ends:
+                self._forbid_overlap(graph, ends)
+            return GpuGraph(self, graph)
         finally:
             self.call("GraphDestroy", graph)
 

@@ -198,8 +198,11 @@ class Streams(Protocol):
     def create_stream(self) -> Stream: ...
     def wait(self, stream: Stream) -> None: ...
     def create_event(self) -> Event: ...
-    def capture(self, stream: Stream, work: Callable[[], object]) -> Graph | None:
-        """What `work` puts on `stream`, or None if it cannot be captured."""
+    def capture(self, stream: Stream, *runs: Callable[[], object]) -> Graph | None:
+        """What `runs` put on `stream`, or None if it cannot be captured.
+
+        Each starts only after the one before it has ended, even if it launches with `pdl=True`.
+        """
 
 
 @runtime_checkable

@@ -50,6 +50,9 @@ Pattern = Annotated[str, Option(metavar="NAME", help=f"For inputs: {', '.join(pa
 Seed = Annotated[int, Option(metavar="N", help="For the inputs and the search.")]
 Timeout = Annotated[float, Option(metavar="SECONDS", help="For each candidate.")]
 Hot = Annotated[bool, Option("--hot", help="Time with the data in the cache.")]
+Overlap = Annotated[
+    bool, Option("--overlap", help="Let a pdl=True launch start during the previous timed run.")
+]
 
 
 def _finish(results: tuning.Results, *, json: bool, timed: bool, passed: bool) -> None:
@@ -148,6 +151,7 @@ def bench(
     seed: Seed = 0,
     timeout: Timeout = DEFAULT_TIMEOUT_S,
     hot: Hot = False,
+    overlap: Overlap = False,
     json: Json = False,
 ) -> None:
     """Validate and time one configuration: the first that agrees with --config."""
@@ -163,6 +167,7 @@ def bench(
             pattern=pattern,
             seed=seed,
             hot=hot,
+            overlap=overlap,
             timeout=timeout,
             progress=listener,
         )
@@ -192,6 +197,7 @@ def tune(
     seed: Seed = 0,
     timeout: Timeout = DEFAULT_TIMEOUT_S,
     hot: Hot = False,
+    overlap: Overlap = False,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="A Dask scheduler, on a network that you trust.")
     ] = None,
@@ -214,6 +220,7 @@ def tune(
             pattern=pattern,
             seed=seed,
             hot=hot,
+            overlap=overlap,
             timeout=timeout,
             scheduler=scheduler,
             progress=listener,

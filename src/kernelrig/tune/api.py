@@ -82,6 +82,7 @@ def bench(
     pattern: str = "random",
     seed: int = 0,
     hot: bool = False,
+    overlap: bool = False,
     timeout: float = DEFAULT_TIMEOUT_S,
     progress: Callable[[Progress], None] | None = None,
 ) -> Results:
@@ -93,6 +94,7 @@ def bench(
         config=plain_config(config),
         data=Data(pattern, seed),
         hot=hot,
+        overlap=overlap,
         timeout_s=timeout,
         progress=progress,
     )
@@ -113,6 +115,7 @@ def tune(
     pattern: str = "random",
     seed: int = 0,
     hot: bool = False,
+    overlap: bool = False,
     timeout: float = DEFAULT_TIMEOUT_S,
     scheduler: str | None = None,
     progress: Callable[[Progress], None] | None = None,
@@ -121,6 +124,7 @@ def tune(
 
     With a `results` file, nothing that it already holds is done again. `budget` is in seconds, for
     the whole run, and `max_candidates` is for each problem. `scheduler` is a Dask address.
+    `overlap` lets a plan whose first launch has `pdl=True` start during its previous timed run.
     """
     options = Options(
         timed=True,
@@ -132,6 +136,7 @@ def tune(
         max_candidates=max_candidates,
         data=Data(pattern, seed),
         hot=hot,
+        overlap=overlap,
         timeout_s=timeout,
         progress=progress,
     )

@@ -41,6 +41,7 @@ class Options:
     timeout_s: float = DEFAULT_TIMEOUT_S
     data: Data = field(default_factory=Data)
     hot: bool = False
+    overlap: bool = False
     guard_pages: bool = False
     progress: Callable[[Progress], None] | None = None
 

@@ -27,4 +27,5 @@ def command(problem: Problem, point: Point, device: DeviceInfo, options: Options
     words += ["--pattern", options.data.pattern] if options.data.pattern != "random" else []
     words += ["--guard-pages"] if options.guard_pages else []
     words += ["--hot"] if options.hot else []
+    words += ["--overlap"] if options.overlap else []
     return shlex.join(words)

@@ -167,7 +167,14 @@ class _Tuner:
         options = self._context.options
         reference_plan = self._build_reference_plan(state.target, result)
         what = result.interface, result.values, result.flops, result.nbytes
-        how = _METHOD, options.timed, options.hot, options.guard_pages, options.data
+        how = (
+            _METHOD,
+            options.timed,
+            options.hot,
+            options.overlap,
+            options.guard_pages,
+            options.data,
+        )
         return ProblemSetup(
             digest_of(what, how, state.fingerprint, reference_plan, result.device.model),
             state.pickled_criteria,
@@ -177,6 +184,7 @@ class _Tuner:
             options.timeout_s,
             timed=options.timed,
             hot=options.hot,
+            overlap=options.overlap,
             guard_pages=options.guard_pages,
         )
 

@@ -74,9 +74,9 @@ class EventTimer:
             "profiler attached?"
         )
 
-    def replayer(self, work: Work) -> tuple[Work, Graph] | None:
-        """`work` as a graph, and a function that launches it; None if it cannot be captured."""
-        graph = self._streams.capture(self.stream, work)
+    def replayer(self, *runs: Work) -> tuple[Work, Graph] | None:
+        """A graph of `runs`, which do not overlap, and its launch; None if not capturable."""
+        graph = self._streams.capture(self.stream, *runs)
         return None if graph is None else (functools.partial(graph.launch, self.stream), graph)
 
     def overhead_us(self, *, lone: bool, evicted: bool) -> float:

@@ -1,5 +1,6 @@
 """Timing an op's plans, and its baseline, on one problem."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -21,7 +22,8 @@ from kernelrig.plan.executable import Executable
 class PlanTimer:
     """The problem's data in rotated copies, on which every candidate runs."""
 
-    def __init__(self, fixture: Fixture, *, hot: bool = False) -> None:
+    def __init__(self, fixture: Fixture, *, hot: bool = False, overlap: bool = False) -> None:
+        self._overlap = overlap
         self._fixture, self._device, self._hot = fixture, fixture.device, hot
         self._names = list(fixture.layouts)
         self._flops = fixture.criteria.count_flops(fixture.values)
@@ -62,7 +64,10 @@ class PlanTimer:
         scratch = device.pool("timing").device["scratch"]._span
         slots = functools.cache(lambda copy: self._fixture.slots(self._spans[copy], scratch))
         return TimedCall(
-            lambda copy: program.run(slots(copy), device._stream()), self._copies, self._hot
+            lambda copy: program.run(slots(copy), device._stream()),
+            self._copies,
+            self._hot,
+            may_overlap=self._overlap,
         )
 
     def time(
@@ -111,4 +116,4 @@ class PlanTimer:
 
         self._load()
         _, call, _ = timed_call_of(run, (arrays,), {}, hot=self._hot, touched=self._touched)
-        return call, on_device
+        return dataclasses.replace(call, may_overlap=self._overlap), on_device

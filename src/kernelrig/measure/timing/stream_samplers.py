@@ -56,16 +56,23 @@ class Replays:
         # Holding on to results has the framework rotate the memory of outputs too.
         results: list[object] = [None] * count
 
-        def all_runs() -> None:
-            for run in range(runs):
-                results[run % count] = None
-                results[run % count] = call.run(run % count)
+        def run_on(copy: int) -> None:
+            results[copy] = None
+            results[copy] = call.run(copy)
 
-        captured = self._event_timer.replayer(all_runs) if as_graph else None
+        each_run = [functools.partial(run_on, run % count) for run in range(runs)]
+
+        def all_runs() -> None:
+            for run in each_run:
+                run()
+
+        parts = [all_runs] if call.may_overlap else each_run
+        captured = self._event_timer.replayer(*parts) if as_graph else None
         self._replay, self._results = captured[0] if captured else all_runs, results
         self._replay()  # a first launch is slow
         clock = _GRAPH if captured else _EVENTS
         self.method = samplers.describe(clock, call, min(runs, count), self._evicts)
+        self.method += ", runs may overlap" if call.may_overlap else ""
         self.rotated_nbytes = 0 if call.hot else min(runs, count) * copies.nbytes
         self._overhead_us = self._event_timer.overhead_us(lone=runs == 1, evicted=self._evicts)
         self._releases_lines = call.is_user_code and self._evicts

@@ -40,6 +40,7 @@ class TimedCall:
     hot: bool = False
     is_user_code: bool = False  # unlike a plan, it may synchronize or use other streams
     has_private_streams: bool = False  # it ignores the current stream, and waits for its own
+    may_overlap: bool = False  # a `pdl=True` launch may start during the previous run
 
     @classmethod
     def closure(cls, work: Callable[[], object], *, hot: bool = False) -> "TimedCall":

@@ -92,7 +92,7 @@ class DeviceService:
             self._device, self._criteria, setup.values, setup.data, trusted, answers
         )
         if setup.timed:
-            self._plan_timer = PlanTimer(self._fixture, hot=setup.hot)
+            self._plan_timer = PlanTimer(self._fixture, hot=setup.hot, overlap=setup.overlap)
 
     def _load(self, device: Device, binary: Binary) -> Module:
         # Variables keep their contents, so a module that has any starts afresh for each candidate.

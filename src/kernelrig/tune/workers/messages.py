@@ -37,6 +37,7 @@ class ProblemSetup:
     timeout_s: float
     timed: bool = False
     hot: bool = False
+    overlap: bool = False
     guard_pages: bool = False
     unaligned: bool = False
 
