@@ -95,6 +95,25 @@ y.numpy()
     assert "cooperative=True" in last
 
 
+def test_tuning_skips_too_large_a_grid_and_names_a_missing_attribute(cuda):
+    op = kr.Op("reverse", kr.Source(text=REVERSE), args={"y": kr.Out("int32", "n")})
+    op.reference()(lambda n: np.arange(n)[::-1])
+
+    @op.plan(BLOCK=[256, 1], COOPERATIVE=[True, False])
+    def plan(p, y, n, BLOCK, COOPERATIVE):
+        p.require(BLOCK > 1 or COOPERATIVE)
+        staged = p.scratch("int32", n)
+        p.launch("reverse", staged, y, grid=n // BLOCK, block=BLOCK, cooperative=COOPERATIVE)
+
+    (problem,) = kr.tune.check(op, {"n": 256 * cuda.info.compute_units}, device=cuda).problems
+    found = {tuple(each.config.values()): each for each in problem.candidates}
+    assert found[256, True].status == "ok"
+    assert found[1, True].status == "skipped"
+    assert "a cooperative grid of" in found[1, True].detail
+    assert found[256, False].status == "crashed"
+    assert "cooperative=True" in found[256, False].detail
+
+
 @pytest.mark.parametrize("bound", [False, True])
 @pytest.mark.parametrize("pdl", [False, True])
 def test_pdl_starts_a_kernel_before_the_previous_one_ends(cuda, pdl, bound):
@@ -108,3 +127,10 @@ def test_pdl_starts_a_kernel_before_the_previous_one_ends(cuda, pdl, bound):
     produce(x, 100_000_000, grid=1, block=1)
     step() if bound else consume(x, seen, grid=1, block=1, pdl=pdl)
     assert seen.numpy().tolist() == [0 if pdl else 1, 1]
+
+
+def test_a_cooperative_launch_is_captured_and_timed(cuda):
+    reverse = kr.compile(kr.Source(text=REVERSE), device=cuda)["reverse"]
+    staged, y = cuda.zeros(512, "int32"), cuda.zeros(512, "int32")
+    timing = kr.bench(reverse, staged, y, grid=2, block=256, cooperative=True)
+    assert timing.method.startswith("graph")
