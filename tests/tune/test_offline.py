@@ -131,3 +131,14 @@ def test_the_built_in_ops_pass_from_the_command_line(words, archs):
         (candidate,) = problem["candidates"]
         assert candidate["status"] == "ok"
         assert {kernel["spill_nbytes"] for kernel in candidate["kernels"]} == {0}
+
+
+def test_a_plan_that_raises_for_some_configurations_fails_only_those():
+    toolchains.require("sm_90")
+    choosy = kr.Op("choosy", args={"y": kr.Out("float32", 1)})
+    choosy.plan(V=[0, 1])(lambda p, y, V: p.fill(y, 1 / V))
+    refused, built = compile_only(choosy, "sm_90")
+    assert (refused.status, built.status) == ("compile_error", "ok")
+    assert "ZeroDivisionError" in refused.detail
+    with pytest.raises(kr.OpError, match="ZeroDivisionError"):
+        compile_only(choosy, "sm_90", config={"V": 0})

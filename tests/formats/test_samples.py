@@ -1,0 +1,107 @@
+"""What a release stored opens, ships and serves in every later one. See make_samples.py."""
+
+import math
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+
+import kernelrig as kr
+from kernelrig.abi.signature import Binary, digest_of
+from kernelrig.library import bundle
+from kernelrig.plan import model
+from kernelrig.tune.storage.store import Store
+
+SAMPLES = Path(__file__).with_name("samples")
+FULL = ["format1_cuda", "format1_opencl"]
+
+
+@pytest.fixture
+def copy_of(tmp_path):
+    return lambda name: Path(shutil.copy(SAMPLES / name, tmp_path))
+
+
+def query(path, statement):
+    with closing(sqlite3.connect(path)) as db:
+        return db.execute(statement).fetchall()
+
+
+def shipped(results):
+    return kr.ship.ship(results, results.with_name("ops.krig")).files[0]
+
+
+@pytest.mark.parametrize("name", FULL)
+def test_results_ship_the_very_bundle_that_their_release_shipped(copy_of, name):
+    results = copy_of(f"{name}.db")
+    assert shipped(results).read_bytes() == (SAMPLES / f"{name}.krig").read_bytes()
+    assert results.read_bytes() == (SAMPLES / f"{name}.db").read_bytes()
+    assert kr.inspect(SAMPLES / f"{name}.krig")["format"] == 1
+
+
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.db")), ids=lambda path: path.name)
+def test_a_first_write_raises_the_version_and_loses_nothing(copy_of, path):
+    results = copy_of(path.name)
+    before, bundled = kr.tune.load_results(results), shipped(results).read_bytes()
+    with Store(results, writable=True) as store:
+        assert results.read_bytes() == path.read_bytes()
+        store.remember("key", "something new")
+        store.commit()
+    assert query(results, "PRAGMA user_version") == [(2,)]
+    assert kr.tune.load_results(results) == before
+    assert shipped(results).read_bytes() == bundled
+
+
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.db")), ids=lambda path: path.name)
+def test_plans_and_binaries_keep_their_hashes(copy_of, path):
+    """Or else the faults that were recorded against them would stop matching."""
+    with Store(copy_of(path.name), writable=False) as store:
+        for digest, data in query(path, "SELECT * FROM objects"):
+            kind = Binary if "code" in msgspec.msgpack.decode(data) else model.Plan
+            assert digest_of(store.get(digest, kind)) == digest
+
+
+def test_the_cuda_sample_has_every_kind_of_operand():
+    (entry,) = bundle.decode((SAMPLES / "format1_cuda.krig").read_bytes(), "").ops
+    kinds = {type(part) for part in model.parts(entry.variants[0].plan)}
+    assert kinds >= {model.Scratch, model.StructValue, model.Symbol, model.TensorMap}
+
+
+@pytest.mark.parametrize("name", FULL)
+def test_the_recorded_fault_still_limits_its_variant(copy_of, name):
+    small, large = kr.ship.ship(path := copy_of(f"{name}.db"), path.with_suffix(".krig")).served
+    assert small.candidate.coverage.failed["sizes"].startswith("at m=1024,n=512, y[781, 128]")
+    assert large.candidate.coverage.failed == {}
+
+
+@pytest.mark.parametrize("name", FULL)
+def test_a_bundle_serves_where_it_has_code(device, name):
+    weigh, rng = kr.load(SAMPLES / f"{name}.krig").weigh, np.random.default_rng(0)
+    w = np.float32([1, 2, 3, 4])
+    if "has no code for" in (said := weigh.explain(device.zeros((16, 64)), device.array(w))):
+        pytest.skip(said)
+    for shape, variant in [((16, 64), "MOST=400000: exact"), ((900, 700), "MOST=1073741824: near")]:
+        x = rng.random(shape, np.float32)
+        arguments = device.array(x), device.array(w), 0.5
+        assert variant in weigh.explain(*arguments)
+        np.testing.assert_allclose(weigh(*arguments).numpy(), 0.5 * np.resize(w, shape[1]) * x)
+
+
+@pytest.mark.parametrize("name", FULL)
+def test_booleans_and_infinities_that_format_1_wrote_come_back(device, copy_of, name):
+    results = copy_of(f"{name}_values.db")
+    problems = kr.tune.load_results(results).problems
+    assert [(p.values["NEGATE"], p.values["low"], p.values["high"]) for p in problems] == [
+        (False, -math.inf, 0.5),
+        (True, -math.inf, math.inf),
+        (False, -0.25, 0.5),
+    ]
+    assert problems[1].shape == {"NEGATE": True, "high": math.inf}
+    assert {type(each.config["UNUSED"]) for each in problems[0].candidates} == {bool}
+    clamp, x = kr.load(shipped(results)).clamp, device.array([-7], "float32")
+    if "has no code for" not in clamp.explain(x):
+        assert clamp(x).numpy() == -7
+        assert clamp(x, high=math.inf, NEGATE=True).numpy() == 7
