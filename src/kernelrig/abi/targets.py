@@ -18,6 +18,13 @@ _GENERIC_MEMBERS = {
     "gfx11-generic": "gfx11[05][0-3]",
     "gfx12-generic": "gfx120[01]",
 }
+_MAX_SHARED_KIB = {  # of one block
+    "sm_75|gfx(90.|94.|10..|11..|120.)": 64,
+    "sm_(86|89|12[01])[af]?": 99,
+    "gfx950": 160,
+    "sm_8[07]": 163,
+    "sm_(90|10[03]|110)[af]?": 227,
+}
 
 
 def backend_of(arch: str) -> Literal["cuda", "hip"]:
@@ -63,6 +70,13 @@ def assembles_for(ptx_arch: str, device_arch: str) -> bool:
     if code["suffix"]:
         return runs_on(real_arch, device_arch)
     return specificity(real_arch) <= specificity(device_arch)
+
+
+def max_shared_nbytes(arch: str) -> int | None:
+    """The most shared memory that a block can have, for where no device can be asked."""
+    processor = arch.partition(":")[0]
+    fitting = (kib for names, kib in _MAX_SHARED_KIB.items() if re.fullmatch(names, processor))
+    return next((kib * 1024 for kib in fitting), None)
 
 
 def specificity(arch: str) -> tuple[int, int]:

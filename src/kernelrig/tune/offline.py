@@ -22,6 +22,8 @@ from kernelrig.ops.building import Build, Compile
 from kernelrig.ops.op import Op
 from kernelrig.ops.planner import PlanDevice
 from kernelrig.ops.tracing import Trace
+from kernelrig.ops.triton.advice import warn_of_missing_guards
+from kernelrig.plan.interface import Interface
 from kernelrig.plan.model import LaunchStep
 from kernelrig.plan.terms import Value, Values
 from kernelrig.tune.op_target import OpTarget
@@ -34,6 +36,7 @@ from kernelrig.tune.workers.local import threads_calling
 from kernelrig.tune.workers.messages import CompileFailure
 
 _MAX_THREADS = 1024  # of a block, on every NVIDIA and AMD GPU
+_ROUND_SIZE = 4096  # stands in for a size that is not given
 
 
 class Resources(msgspec.Struct, frozen=True):
@@ -74,11 +77,12 @@ def compile_only(
     if not archs:
         raise ArgumentError("name an architecture to compile for, such as sm_90 or gfx942")
     listed, fixed = [shapes] if isinstance(shapes, Mapping) else shapes, plain_config(config)
-    entries: list[tuple[Compiled, Trace | None]] = []
+    problems: list[tuple[Values, list[tuple[Compiled, Trace | None]]]] = []
     for arch in names_of(archs):
         device = PlanDevice(targets.backend_of(arch), arch, "gpu")
         target = OpTarget(op, device, names_of(plan), fixed)
-        entries += (each for given in _statics(op, listed) for each in _trace(target, arch, given))
+        problems += ((given, [*_trace(target, arch, given)]) for given in _statics(op, listed))
+    entries = [entry for _, traced in problems for entry in traced]
     with _compiler() as compile:
         units = [unit for _, trace in entries if trace for unit in trace.units]
         # One unit of each architecture goes first, so that a mistyped one fails early.
@@ -87,7 +91,21 @@ def compile_only(
         for first in firsts:
             with contextlib.suppress(CompileFailure, ArgumentError):
                 first.result()
+        for given, traced in problems:
+            _advise(op._interface, given, [trace for _, trace in traced if trace], compile)
         return [_judged(entry, build) if build else entry for entry, build in builds]
+
+
+def _advise(interface: Interface, given: Values, traces: Sequence[Trace], compile: Compile) -> None:
+    def compile_all(units: Sequence[Unit]) -> list[Binary]:
+        return [future.result() for future in [*map(compile, units)]]
+
+    if any(trace.triton_launches for trace in traces):
+        numbers = {spec.name: 1 for spec in interface.scalars}
+        numbers |= dict.fromkeys(interface.sizes, _ROUND_SIZE)
+        warn_of_missing_guards(
+            interface, traces, interface.complete({**numbers, **given}), compile_all
+        )
 
 
 @contextlib.contextmanager
@@ -143,18 +161,31 @@ def _statics(op: Op, shapes: Sequence[Values]) -> Iterator[dict[str, Value]]:
 
 def _judged(entry: Compiled, build: Build) -> Compiled:
     try:
-        kernels = [_kernels(binary) for binary in build.result().binaries]
+        built = build.result()
+        kernels = [_kernels(binary) for binary in built.binaries]
         _check_blocks(build.trace, kernels)
     except CompileFailure as failure:
         return replace(entry, status=failure.outcome.status, detail=failure.outcome.detail)
     except OpError as error:
         return replace(entry, status="compile_error", detail=str(error))
     resources = (
-        Resources(name, kernel.registers, kernel.shared_nbytes, kernel.spill_nbytes)
-        for named in kernels
+        Resources(name, kernel.registers, _shared_nbytes(kernel, binary), kernel.spill_nbytes)
+        for named, binary in zip(kernels, built.binaries, strict=True)
         for name, kernel in named.items()
     )
-    return replace(entry, kernels=tuple(resources))
+    entry = replace(entry, kernels=tuple(resources))
+    most = targets.max_shared_nbytes(entry.arch) or math.inf
+    if (needed := max((each.shared_nbytes or 0 for each in entry.kernels), default=0)) > most:
+        detail = f"{needed} bytes of shared memory exceed the {most} of {entry.arch}"
+        return replace(entry, status="skipped", detail=detail)
+    return entry
+
+
+def _shared_nbytes(kernel: KernelInfo, binary: Binary) -> int | None:
+    """All that the compiler decided on, which Triton asks for at the launch."""
+    if not binary.launch:
+        return kernel.shared_nbytes
+    return (kernel.shared_nbytes or 0) + binary.launch.shared_nbytes
 
 
 def _kernels(binary: Binary) -> dict[str, KernelInfo]:

@@ -77,8 +77,8 @@ def test_too_much_shared_memory_is_skipped(gpu):
 
 def test_a_missing_guard_is_named(gpu):
     op = matrix_op(triton_ops.plain_copy)
-    (problem,) = kr.tune.tune(op, {"m": 256, "n": 1024}, device=gpu).problems
-    assert "p.require(m * n % 16 == 0, x.aligned(16), y.aligned(16))" in str(problem.to_json())
+    with pytest.warns(RuntimeWarning, match=r"% 16 == 0, x.aligned\(16\), y.aligned\(16\)\)"):
+        kr.tune.tune(op, {"m": 256, "n": 1024}, device=gpu)
 
 
 def test_the_example_serves_sizes_that_its_guards_refuse(gpu, tmp_path):
