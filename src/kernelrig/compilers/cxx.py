@@ -22,6 +22,7 @@ from kernelrig.errors import CompileError, unknown
 _PROBE = resources.files(__package__).joinpath("probe.h").read_text()
 _BUILTINS = {int(code): name for name, code in re.findall(r"BUILTIN\(([\w ]+), (\d+)\)", _PROBE)}
 _POINTER = 18
+_LINE_INFO_OPTIONS = frozenset({"-lineinfo", "--generate-line-info", "-G", "--device-debug"})
 _DEVICE_LAUNCH = re.compile("cudaCDP|cudaLaunchDevice|cudaGetParameterBuffer")
 _NVCC_DEVICE_LAUNCH = "kernel launch from __device__ or __global__ functions"
 _NO_DEVICE_LAUNCH = (
@@ -48,6 +49,14 @@ class HostBuilder(Protocol):
 def cuda_target(unit: Unit) -> str:
     """Only Hopper runs sm_90 code, so sm_90a adds its instructions and excludes no device."""
     return unit.snapshot.arch or {"sm_90": "sm_90a"}.get(unit.arch, unit.arch)
+
+
+def cuda_options(unit: Unit) -> list[str]:
+    """The source's options, and those that the unit adds. NVRTC and nvcc spell them alike."""
+    options = list(unit.snapshot.options)
+    if unit.line_info and _LINE_INFO_OPTIONS.isdisjoint(options):
+        options.append("-lineinfo")
+    return options
 
 
 def build(unit: Unit, run: RuntimeCompiler, host: HostBuilder | None = None) -> Binary:

@@ -84,7 +84,7 @@ class _Nvcc:
         self._command = [str(tools.require("nvcc")), *_OPTIONS]
         self._command.append(f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}")
         self._command += _HOST_OPTIONS if unit.functions else ["--cubin"]
-        for option in unit.snapshot.options:
+        for option in cxx.cuda_options(unit):
             self._command += self._words(option)
 
     def _words(self, option: str) -> list[str]:

@@ -77,7 +77,7 @@ def _run(
     runtime = next((path for each in folders if (path := each / "cuda_runtime.h").exists()), None)
     headers = {**std_headers.for_nvrtc(unit.snapshot, runtime), **headers}
     try:
-        return _nvrtc().compile(text, headers, expressions, [*options, *unit.snapshot.options])
+        return _nvrtc().compile(text, headers, expressions, [*options, *cxx.cuda_options(unit)])
     except CompileError as error:
         raise CompileError(f"{_advice(str(error))}{error}") from None
 

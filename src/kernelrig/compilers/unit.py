@@ -40,7 +40,8 @@ _C_TYPES = {  # for CUDA, HIP and OpenCL
 class Unit(msgspec.Struct, frozen=True):
     """`kernels` must come out. `everything` adds all others that are no templates.
 
-    `functions` are the host functions to make callable, which only nvcc can.
+    `functions` are the host functions to make callable, which only nvcc can. With `line_info`, a
+    CUDA binary names the source line of each instruction.
     """
 
     snapshot: Snapshot
@@ -50,6 +51,7 @@ class Unit(msgspec.Struct, frozen=True):
     arch: str
     everything: bool = False
     functions: tuple[str, ...] = ()
+    line_info: bool = False
 
     def key(self) -> str:
         return digest_of(self.snapshot.digest, msgspec.structs.astuple(self)[1:])

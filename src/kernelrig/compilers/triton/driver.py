@@ -70,8 +70,9 @@ def build(unit: Unit) -> Binary:
     assert isinstance(unit.snapshot, TritonSnapshot)
     triton, functions = library(), unit.snapshot.functions
     with _lock, diagnostics.translating_errors(functions), triton.knobs.compilation.scope():
-        triton.knobs.compilation.disable_line_info = True  # or the binary has a time in it
-        restored = Restored(triton, functions)
+        # Line information puts a time in the binary, and so changes its hash.
+        triton.knobs.compilation.disable_line_info = not unit.line_info
+        restored = Restored(triton, functions, in_place=unit.line_info)
         arguments = restored.value(unit.arguments)
         options = {name: restored.value(value) for name, value in unit.options.items()}
         source = _source(restored.functions[0], arguments)

@@ -26,11 +26,14 @@ def file_name(index: int) -> str:
 
 
 class Restored:
-    """The functions of a snapshot, each with globals of its own."""
+    """The functions of a snapshot, each with globals of its own.
 
-    def __init__(self, triton: Any, functions: Sequence[Function]) -> None:
+    Only `in_place` do they have their real files and lines, which line information needs.
+    """
+
+    def __init__(self, triton: Any, functions: Sequence[Function], *, in_place: bool) -> None:
         self._constructed: dict[str, object] = {}
-        self.functions = [_declared(triton, *each) for each in enumerate(functions)]
+        self.functions = [_declared(triton, *each, in_place) for each in enumerate(functions)]
         for jitted, function in zip(self.functions, functions, strict=True):
             jitted.fn.__globals__.update({n: self.value(v) for n, v in function.scope.items()})
             jitted.fn.__defaults__ = tuple(map(self.value, function.defaults))
@@ -57,15 +60,20 @@ class Restored:
         return captured
 
 
-def _declared(triton: Any, index: int, function: Function) -> Any:
+def _declared(triton: Any, index: int, function: Function, in_place: bool) -> Any:
     """The function with no globals yet: functions may refer to each other."""
-    file = file_name(index)
-    module = compile(function.source, file, "exec", __future__.annotations.compiler_flag)
+    file, line = (function.file, function.line) if in_place else (file_name(index), 1)
+    source = "\n" * (line - 1) + function.source
+    module = compile(source, file, "exec", __future__.annotations.compiler_flag)
     code = [each for each in module.co_consts if isinstance(each, types.CodeType)][-1]
     plain = types.FunctionType(code, {"__name__": f"function{index}"})
     plain.__annotations__ = dict(function.annotations)
     # Triton reads a function's source through `inspect`, and that through `linecache`.
-    linecache.cache[file] = (0, None, function.source.splitlines(keepends=True), file)
-    if function.is_jit:
-        return triton.JITFunction(plain, noinline=function.noinline)
-    return triton.constexpr_function(plain)
+    linecache.cache[file] = (0, None, source.splitlines(keepends=True), file)
+    try:
+        if function.is_jit:
+            return triton.JITFunction(plain, noinline=function.noinline)
+        return triton.constexpr_function(plain)
+    finally:
+        if in_place:  # the real file has more than this function
+            del linecache.cache[file]
