@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import Concatenate, Generic, ParamSpec, TypeVar, cast
 
@@ -42,18 +42,24 @@ class Stopped(Exception):
 
 
 class Process(Generic[Service]):
-    """An instance of `service` in a new interpreter. It takes one call at a time."""
+    """An instance of `service` in a new interpreter. It takes one call at a time.
 
-    def __init__(self, service: type[Service], environment: Mapping[str, str]) -> None:
+    A `launcher` is a command that runs the interpreter, and whose output is kept for `output`.
+    """
+
+    def __init__(
+        self, service: type[Service], environment: Mapping[str, str], launcher: Sequence[str] = ()
+    ) -> None:
         ours, theirs = socket.socketpair()
         parent_alive, self._parent_alive = os.pipe()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the process
         with theirs:
             descriptors = (theirs.fileno(), parent_alive)
+            python = [sys.executable, "-c", _BOOT, *map(str, descriptors), *map(str, sys.path)]
             self._child = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, *map(str, descriptors), *map(str, sys.path)],
+                [*launcher, *python],
                 stdin=subprocess.DEVNULL,
-                stdout=2,  # what kernels and references print must stay out of --json
+                stdout=self._log if launcher else 2,  # what kernels print must stay out of --json
                 stderr=self._log,
                 pass_fds=descriptors,
                 env={**os.environ, **environment},
@@ -88,16 +94,30 @@ class Process(Generic[Service]):
         if code < 0:
             cause = signal.strsignal(-code) or f"signal {-code}"
             return Died(cause.lower(), killed=code == -signal.SIGKILL)
-        self._log.seek(0)
-        last_line = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        last_line = [line for line in self.output() if line][-1:]
         return Died(": ".join([f"exit status {code}", *last_line]))
 
+    def finish(self, timeout_s: float) -> int:
+        """Let it end by itself, and return its exit status. Raises TimedOut."""
+        self._connection.close()
+        try:
+            return self._child.wait(timeout_s)
+        except subprocess.TimeoutExpired:
+            raise TimedOut from None
+
+    def output(self) -> Iterator[str]:
+        """The lines that it wrote to stderr, once it has ended."""
+        self._log.seek(0)
+        return (line.decode(errors="replace").rstrip() for line in self._log)
+
     def kill(self) -> None:
-        """Safe from any thread. A call in flight raises Died."""
-        self._child.kill()
+        """End it and its children. Safe from any thread. A call in flight raises Died."""
+        if self._child.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._child.pid, signal.SIGKILL)
 
     def close(self) -> None:
-        self._child.kill()
+        self.kill()
         self._child.wait()
         self._connection.close()
         self._log.close()
@@ -150,7 +170,10 @@ def serve() -> None:
     connection = Connection(descriptor)
     service = connection.recv()()
     while True:
-        method, args, named = connection.recv()
+        try:
+            method, args, named = connection.recv()
+        except EOFError:
+            return
         reply: tuple[bool, object]
         try:
             reply = False, method(service, *args, **named)
