@@ -11,7 +11,7 @@ from kernelrig.errors import Error
 # Where NVIDIA's wheels put their programs, under a folder of `sys.path`.
 _WHEEL_FOLDERS = ("nvidia/cu13/bin", "nvidia/cuda_nvcc/bin")
 _INSTALL_COMMANDS = {
-    "compute-sanitizer": "pip install nvidia-cuda-sanitizer-api",
+    "compute-sanitizer": "pip install 'kernelrig[sanitize]'",
     "nvcc": "pip install 'kernelrig[nvcc]'",
     "ptxas": "pip install 'kernelrig[nvcc]'",
     "nvdisasm": "pip install nvidia-cuda-nvdisasm",

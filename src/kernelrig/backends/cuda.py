@@ -112,6 +112,7 @@ class CudaBackend(GpuBackend):
         self._driver = _driver()
         self._relaxed_capture = self._driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self._context = int(_query("DevicePrimaryCtxRetain", _query("DeviceGet", info.index)))
+        self.max_resident_threads = _attribute(info.index, "MAX_THREADS_PER_MULTIPROCESSOR")
         supported: dict[LaunchAttribute, bool] = {
             "cooperative": bool(_attribute(info.index, "COOPERATIVE_LAUNCH")),
             "pdl": _attribute(info.index, "COMPUTE_CAPABILITY_MAJOR") >= 9,
@@ -147,18 +148,14 @@ class CudaBackend(GpuBackend):
     def explain(self, status: int) -> str:
         return _explain(status)
 
-    def _function_attribute(self, name: str) -> object:
+    def _function_key(self, name: str) -> object:
         return getattr(self._driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
 
-    def function_limits(self, handle: int) -> tuple[int, int]:
-        threads, shared = (
-            int(self.call("FuncGetAttribute", self._function_attribute(name), handle))
-            for name in ("MAX_THREADS_PER_BLOCK", "SHARED_SIZE_BYTES")
-        )
-        return threads, shared
+    def function_attribute(self, handle: int, name: str) -> int:
+        return int(self.call("FuncGetAttribute", self._function_key(name), handle))
 
     def allow_shared(self, handle: int, nbytes: int) -> None:
-        attribute = self._function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+        attribute = self._function_key("MAX_DYNAMIC_SHARED_SIZE_BYTES")
         self.call("FuncSetAttribute", handle, attribute, nbytes)
 
     def max_cooperative_blocks(self, handle: int, geometry: Geometry) -> int:

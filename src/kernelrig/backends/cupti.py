@@ -8,11 +8,14 @@ from fractions import Fraction
 from time import monotonic_ns
 from typing import Any
 
+from msgspec.structs import replace
+
 from kernelrig.backends.protocol import Activity
 
 _KINDS = _MEMCPY, _MEMSET, _KERNEL = 1, 2, 10  # CUpti_ActivityKind; 10 is CONCURRENT_KERNEL
 _RECORD = struct.Struct("<I12xQQ")  # kind, start, end: where all three kinds of record have them
 _NAME_OFFSET = 104  # in a kernel's record
+_LAUNCH = struct.Struct("<64x3i4xi")  # in a kernel's record: block, dynamic shared bytes
 _STREAM_OFFSETS = {_MEMCPY: 40, _MEMSET: 40, _KERNEL: 48}
 _BUFFER_NBYTES = 1 << 20
 _FLUSH_FORCED = 1
@@ -50,10 +53,14 @@ def _buffer_completed(
         if kind not in _KINDS:
             continue
         address, name = record.value or 0, b"memcpy" if kind == _MEMCPY else b"memset"
+        x = y = z = shared_nbytes = 0
         if kind == _KERNEL:
+            x, y, z, shared_nbytes = _LAUNCH.unpack(ctypes.string_at(record, _LAUNCH.size))
             name = ctypes.c_char_p.from_address(address + _NAME_OFFSET).value or b""
         stream = ctypes.c_uint32.from_address(address + _STREAM_OFFSETS[kind]).value
-        _records.append(Activity(name.decode(errors="replace"), start, end, stream))
+        _records.append(
+            Activity(name.decode(errors="replace"), start, end, stream, x * y * z, shared_nbytes)
+        )
     _buffers.pop(buffer, None)
 
 
@@ -85,7 +92,7 @@ def activities(
         library.cuptiActivityFlushAll(_FLUSH_FORCED)
     tick_ns = _tick_ns(clocks_before, _read_clocks(library))
     found = [
-        Activity(r.name, _ns(r.start_ns, tick_ns), _ns(r.end_ns, tick_ns), r.stream)
+        replace(r, start_ns=_ns(r.start_ns, tick_ns), end_ns=_ns(r.end_ns, tick_ns))
         for r in _records
     ]
     return sorted(found, key=lambda activity: activity.start_ns)

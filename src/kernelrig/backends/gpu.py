@@ -23,6 +23,7 @@ from kernelrig.backends.protocol import (
     EntryPoints,
     Geometry,
     LaunchAttribute,
+    Resources,
     Span,
     Stream,
     UnjoinedStream,
@@ -46,6 +47,7 @@ class GpuBackend(ABC):
     dlpack_device: tuple[int, int] | None
     entry_points: EntryPoints
     launch_attributes: frozenset[LaunchAttribute]
+    max_resident_threads: int  # of one compute unit
     abort_hint = ""
     _relaxed_capture: object
 
@@ -57,16 +59,20 @@ class GpuBackend(ABC):
     def explain(self, status: int) -> str: ...
 
     @abstractmethod
-    def function_limits(self, handle: int) -> tuple[int, int]:
-        """The most threads that a block of this kernel may have, and its static shared bytes."""
+    def function_attribute(self, handle: int, name: str) -> int:
+        """`name` is CUDA's, without its prefix."""
 
     @abstractmethod
     def allow_shared(self, handle: int, nbytes: int) -> None: ...
 
     def max_cooperative_blocks(self, handle: int, geometry: Geometry) -> int:
-        shape = math.prod(geometry.block), geometry.shared_nbytes
-        each = int(self.call("OccupancyMaxActiveBlocksPerMultiprocessor", handle, *shape))
+        each = self.resident_blocks(handle, math.prod(geometry.block), geometry.shared_nbytes)
         return each * self.info.compute_units
+
+    def resident_blocks(self, handle: int, threads: int, dynamic_shared_nbytes: int) -> int:
+        """How many such blocks one compute unit holds at once."""
+        shape = threads, dynamic_shared_nbytes
+        return int(self.call("OccupancyMaxActiveBlocksPerMultiprocessor", handle, *shape))
 
     def call(self, name: str, *args: object) -> Any:
         """`invoke`, with a failure raised, and a lone result unwrapped."""
@@ -187,13 +193,34 @@ class GpuFunction:
     def __init__(self, code: GpuCode, handle: int) -> None:
         self._code = code
         self.handle = handle
-        self.max_threads, self.static_shared_nbytes = code.backend.function_limits(handle)
+        self.max_threads = self._attribute("MAX_THREADS_PER_BLOCK")
+        self.static_shared_nbytes = self._attribute("SHARED_SIZE_BYTES")
+
+    def _attribute(self, name: str) -> int:
+        return self._code.backend.function_attribute(self.handle, name)
 
     def allow_shared(self, nbytes: int) -> None:
         self._code.backend.allow_shared(self.handle, nbytes)
 
     def max_cooperative_blocks(self, geometry: Geometry) -> int:
         return self._code.backend.max_cooperative_blocks(self.handle, geometry)
+
+    def resources(self, name: str, threads: int, dynamic_shared_nbytes: int) -> Resources:
+        backend, shared_nbytes = (
+            self._code.backend,
+            self.static_shared_nbytes + dynamic_shared_nbytes,
+        )
+        info = backend.info
+        fits = threads <= self.max_threads and shared_nbytes <= info.max_shared_nbytes
+        blocks = backend.resident_blocks(self.handle, threads, dynamic_shared_nbytes) if fits else 0
+        warps = blocks * math.ceil(threads / info.warp_size)
+        return Resources(
+            name,
+            registers=self._attribute("NUM_REGS"),
+            shared_nbytes=shared_nbytes,
+            spill_nbytes=self._attribute("LOCAL_SIZE_BYTES"),
+            occupancy=warps * info.warp_size / backend.max_resident_threads,
+        )
 
 
 class GpuEvent:

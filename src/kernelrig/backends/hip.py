@@ -111,8 +111,9 @@ class HipBackend(GpuBackend):
         self.dlpack_device = (_DLPACK_ROCM, info.index)
         self._hip = _runtime()
         self._relaxed_capture = self._hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed
-        is_cooperative = _query("GetDeviceProperties", info.index).cooperativeLaunch
-        self.launch_attributes = frozenset(["cooperative"] if is_cooperative else [])
+        properties = _query("GetDeviceProperties", info.index)
+        self.max_resident_threads = properties.maxThreadsPerMultiProcessor
+        self.launch_attributes = frozenset(["cooperative"] if properties.cooperativeLaunch else [])
         entry = functools.partial(address_of, _library())
         self.entry_points = EntryPoints(
             launch=entry("hipModuleLaunchKernel"),
@@ -159,12 +160,9 @@ class HipBackend(GpuBackend):
     def explain(self, status: int) -> str:
         return _explain(status)
 
-    def function_limits(self, handle: int) -> tuple[int, int]:
-        keys = self._hip.hipFunction_attribute
-        return (
-            self.call("FuncGetAttribute", keys.HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle),
-            self.call("FuncGetAttribute", keys.HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle),
-        )
+    def function_attribute(self, handle: int, name: str) -> int:
+        key = getattr(self._hip.hipFunction_attribute, f"HIP_FUNC_ATTRIBUTE_{name}")
+        return int(self.call("FuncGetAttribute", key, handle))
 
     def allow_shared(self, handle: int, nbytes: int) -> None:
         """Any launch may have all of a compute unit's shared memory, without asking."""

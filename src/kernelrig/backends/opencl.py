@@ -21,6 +21,7 @@ from kernelrig.backends.protocol import (
     Dim3,
     Geometry,
     LaunchAttribute,
+    Resources,
     Span,
     Stream,
 )
@@ -121,6 +122,10 @@ class OpenCLFunction:
 
     def max_cooperative_blocks(self, geometry: Geometry) -> int:
         return 0
+
+    def resources(self, name: str, threads: int, dynamic_shared_nbytes: int) -> Resources:
+        """OpenCL tells neither registers nor occupancy, and of private memory only a bound."""
+        return Resources(name, None, self.static_shared_nbytes + dynamic_shared_nbytes, None)
 
 
 class OpenCLCode:

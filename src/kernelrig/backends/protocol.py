@@ -109,6 +109,22 @@ class EntryPoints(msgspec.Struct, frozen=True):
     fail: Callable[[int], None]  # raises the error for a status
 
 
+class Resources(msgspec.Struct, frozen=True):
+    """What a kernel takes of the device. A figure that is not known is None.
+
+    `registers` and `spill_nbytes` are for one thread. The latter is all of its private memory:
+    spills, local arrays and stack. `shared_nbytes` is for one block, and includes the dynamic part
+    if the launch is known. `occupancy` is the theoretical one, from 0 to 1: the warps of this
+    launch that fit on a compute unit, over the most that it can hold.
+    """
+
+    name: str
+    registers: int | None
+    shared_nbytes: int | None
+    spill_nbytes: int | None
+    occupancy: float | None = None
+
+
 class Function(Protocol):
     """A loaded kernel."""
 
@@ -122,6 +138,9 @@ class Function(Protocol):
 
     def max_cooperative_blocks(self, geometry: Geometry) -> int:
         """How many blocks of this shape the device holds at once. 0 without cooperative launch."""
+
+    def resources(self, name: str, threads: int, dynamic_shared_nbytes: int) -> Resources:
+        """For blocks of this size. Call `allow_shared` first."""
 
 
 class Code(Protocol):
@@ -246,6 +265,8 @@ class Activity(msgspec.Struct, frozen=True):
     start_ns: int
     end_ns: int
     stream: int = 0  # the profiler's own number for it
+    threads: int = 0  # in a block of a kernel
+    dynamic_shared_nbytes: int = 0
 
 
 @runtime_checkable

@@ -11,6 +11,7 @@ class Traits(msgspec.Struct, frozen=True):
     has_readable_binaries: bool  # `abi.objects` can read what its compilers write
     dlpack_types: tuple[int, ...] = ()  # the DLDeviceType of each kind of memory that it takes
     dlpack_default_stream: int = 0  # the number by which `__dlpack__` knows the default stream
+    sanitizer: str | None = None  # the tool, of those in `abi.tools`, that `--sanitize` runs
 
 
 TRAITS = {
@@ -20,6 +21,7 @@ TRAITS = {
         has_readable_binaries=True,
         dlpack_types=(2, 13),  # plain and managed memory
         dlpack_default_stream=1,
+        sanitizer="compute-sanitizer",
     ),
     "hip": Traits("hip", has_symbols=True, has_readable_binaries=True, dlpack_types=(10,)),
     "opencl": Traits("opencl", has_symbols=False, has_readable_binaries=False),

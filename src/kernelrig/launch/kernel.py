@@ -11,7 +11,7 @@ import numpy as np
 from kernelrig.abi.arguments import KernelArguments
 from kernelrig.abi.dtypes import dtype_of
 from kernelrig.abi.signature import Parameter, Signature
-from kernelrig.backends.protocol import Function, Geometry, Streams
+from kernelrig.backends.protocol import Function, Geometry, Resources, Streams
 from kernelrig.errors import ArgumentError, LimitError, unknown
 from kernelrig.launch import _fast, checks, native
 from kernelrig.launch.geometry import check_attributes, check_limits, geometry_of
@@ -178,6 +178,14 @@ class Kernel(LoadedKernel):
             data = values.get(parameter.offset, bytes(parameter.nbytes))
             arguments.bind(str(parameter.offset), np.void(data))
         return Launch(self, bytes(arguments), tuple(patches), geometry)
+
+    def _resources(self, threads: int, shared_nbytes: int) -> Resources:
+        """Also for a launch that is over a limit, as the figures then say why."""
+        dynamic_nbytes = shared_nbytes * (self._local_buffers or 1)
+        room_nbytes = self.device.info.max_shared_nbytes - self._function.static_shared_nbytes
+        if dynamic_nbytes <= room_nbytes:
+            self._allow_shared(shared_nbytes)
+        return self._function.resources(self.signature.name, threads, dynamic_nbytes)
 
     def _allow_shared(self, nbytes: int) -> None:
         with _shared_limit_lock:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from kernelrig import workspace
 from kernelrig.abi.dtypes import DType, dtype_of, scalar_bytes
 from kernelrig.abi.signature import Binary, Parameter, Signature
-from kernelrig.backends.protocol import DeviceInfo, Streams, TensorMapLayout, TensorMaps
+from kernelrig.backends.protocol import DeviceInfo, Geometry, Streams, TensorMapLayout, TensorMaps
 from kernelrig.errors import ArgumentError, LimitError
 from kernelrig.launch import _fast, checks
 from kernelrig.launch.geometry import geometry_of
@@ -44,6 +44,15 @@ def failed_guard(plan: Plan, env: Values) -> str | None:
         except ArgumentError as error:
             return str(error)
     return None
+
+
+def step_geometry(step: model.LaunchStep, env: Values) -> Geometry:
+    def numbers(terms: model.Terms) -> tuple[int, ...]:
+        return tuple(evaluate(term, env) for term in terms)
+
+    grid, block, shared = numbers(step.grid), numbers(step.block), evaluate(step.shared, env)
+    cluster = step.cluster and numbers(step.cluster)
+    return geometry_of(grid, block, shared, cluster, step.cooperative, step.pdl)
 
 
 class Executable:
@@ -153,10 +162,7 @@ class _Resolver:
         return math.gcd(int(base), ref.offset)
 
     def _launch(self, step: model.LaunchStep) -> Iterator[Command]:
-        cluster = step.cluster and self._numbers(step.cluster)
-        shared = evaluate(step.shared, self._env)
-        grid, block = self._numbers(step.grid), self._numbers(step.block)
-        geometry = geometry_of(grid, block, shared, cluster, step.cooperative, step.pdl)
+        geometry = step_geometry(step, self._env)
         if not all(geometry.grid):
             return
         kernel = self._modules[step.binary][step.kernel]

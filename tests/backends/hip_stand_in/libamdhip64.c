@@ -108,6 +108,7 @@ int hipGetDevicePropertiesR0600(char* properties, int device) {
     PUT(388, int, device ? 48 : 304);     // multiProcessorCount
     PUT(584, int, 0xc1 + device, 0, 0);   // pciBusID, pciDeviceID, pciDomainID
     PUT(616, int, 4 << 20);               // l2CacheSize
+    PUT(624, int, 2048);                  // maxThreadsPerMultiProcessor
     PUT(688, int, device == 0);           // cooperativeLaunch
     strcpy(properties + 1160, device ? "gfx1100" : "gfx942:sramecc+:xnack-");
     return OK;
@@ -203,8 +204,13 @@ int hipModuleGetFunction(Function** function, Module* module, const char* name) 
 }
 
 int hipFuncGetAttribute(int* value, int attribute, Function* function) {
-    *value = attribute == 0 ? 1024 : function->shared;
-    return attribute == 0 || attribute == 1 ? OK : refuse(INVALID_VALUE);
+    switch (attribute) {
+        case 0: *value = 1024; return OK;              // the most threads of a block
+        case 1: *value = function->shared; return OK;  // static shared bytes
+        case 3: *value = 12; return OK;                // private bytes
+        case 4: *value = 40; return OK;                // registers
+        default: return refuse(INVALID_VALUE);
+    }
 }
 
 int hipModuleGetGlobal(void** address, size_t* size, Module* module, const char* name) {

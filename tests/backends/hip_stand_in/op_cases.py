@@ -155,3 +155,11 @@ def test_repeats_with_leading_axes_and_an_optional_array_stay_in_c(dev, runtime)
         inputs = [address(wide), 0, 0, address(tall)]
         assert passed == [(x, address(y), 0, 6) for x, y in zip(inputs, results, strict=True)]
         forbid_python(built)
+
+
+def test_occupancy_counts_whole_wavefronts(dev):
+    kernel = kr.compile(kr.Source(text=SOURCE), device=dev)["second"]
+    figures = kernel._resources(100, 16384)  # four blocks fit, of two wavefronts each
+    assert (figures.registers, figures.spill_nbytes, figures.shared_nbytes) == (40, 12, 16384)
+    assert figures.occupancy == 4 * 2 * 64 / 2048
+    assert kernel._resources(64, 1 << 20).occupancy == 0
