@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 import toolchains
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from portable import DIALECT
 
@@ -129,6 +129,12 @@ def test_a_system_header_that_changes_after_it_was_hashed_is_noticed(tmp_path, b
         cache.build(Unit(taken, {}, ("k",), best.info.backend, best.info.arch))
 
 
+@pytest.mark.parametrize("piece", ["/* ", 'R"( ', '\\"', "\n#if (", "\n#define A /*", "\n /*"])
+def test_text_that_is_never_closed_is_read_in_one_pass(piece):
+    """Scanning to the end from each piece would take hours."""
+    assert not snapshot.take(kr.Source(text=piece * 100_000)).headers
+
+
 def test_bad_folders_and_endless_macros_are_refused():
     with pytest.raises(kr.ArgumentError, match=r"there is none at .*nowhere"):
         snapshot.take(kr.Source(text="", system_include="nowhere"))
@@ -148,6 +154,8 @@ _PATHS = st.recursive(_WORDS, lambda inner: st.builds(str.format, _CALLS, inner)
 @pytest.mark.skipif(not shutil.which("cpp"), reason="needs a C preprocessor")
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(_PATHS)
+@example("GLUE(SELF, a)")
+@example("GLUE(b, SELF)")
 def test_macros_expand_as_in_a_real_preprocessor(path):
     definitions = [
         "A one", "B A/two", "SELF SELF/x", "ID(x) x", "DIR(x) dir/x", "ALIAS ID",

@@ -68,7 +68,7 @@ def test_each_compiler_has_its_own_version_and_time_limit():
 
 def test_options_reach_nvcc():
     text = "__global__ void k(TYPE x) { static_assert(__cplusplus > 201703 && B == 2); }"
-    options = ["-std=c++20 -Xcompiler -DB=2", "-DTYPE=unsigned char", "-Xptxas -O2"]
+    options = ["-std=c++20 -Xcompiler -DB=2", "-DTYPE=unsigned char", "-Xptxas -v", "-G"]
     assert str(cache.build(unit(text, "k", options=options)).kernels[0]) == "k(unsigned char x)"
 
 
@@ -87,6 +87,11 @@ def test_options_reach_nvcc():
 def test_a_mistake_is_named(settings, message):
     with pytest.raises(kr.Error, match=message):
         cache.build(unit("__global__ void k() {}", "k", **settings))
+
+
+def test_libraries_are_taken_from_the_options():
+    taken = unit("", options="-ltorch -lineinfo -l m", libraries="cublas").snapshot
+    assert (taken.libraries, taken.options) == (("cublas", "torch", "m"), ("-lineinfo",))
 
 
 def test_a_long_compile_shows_progress(monkeypatch, capsys):

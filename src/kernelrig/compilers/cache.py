@@ -8,7 +8,7 @@ import msgspec
 
 from kernelrig import _files
 from kernelrig.abi.signature import Binary, digest_of
-from kernelrig.compilers import progress, registry
+from kernelrig.compilers import progress, registry, system_files
 from kernelrig.compilers.unit import Unit
 
 FORMAT = 2  # raise it whenever the same unit would give another Binary
@@ -22,10 +22,8 @@ def build(unit: Unit) -> Binary:
         checksum, payload = stored[:_CHECKSUM_NBYTES], stored[_CHECKSUM_NBYTES:]
         if hashlib.sha256(payload).digest() == checksum:
             return msgspec.msgpack.decode(payload, type=Binary)
-    with progress.shown(unit):
+    with progress.shown(unit), system_files.unchanged(unit.snapshot.system):
         binary = registry.named(registry.name_for(unit)).build(unit)
-    if unit.snapshot.system:
-        unit.snapshot.system.check_unchanged()
     payload = msgspec.msgpack.encode(binary)
     with contextlib.suppress(OSError):  # a full or read-only cache only costs time
         _files.write_atomically(_entry(name), hashlib.sha256(payload).digest() + payload)

@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_COMMENT = r"//[^\n]*|/\*.*?\*/"
-_STRING = r'"(?:\\.|[^"\\\n])*"'
+# One that is never closed matches too, or each later opening would be scanned to the end again.
+_COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
+_STRING = r'"(?:\\.|[^"\\\n])*+"?' + r"|'\\?\"'"
 _COMMENT_OR_STRING = re.compile(f"{_COMMENT}|{_STRING}", re.DOTALL)
 # Comments and literals are matched so that nothing inside one is taken for a directive.
 _DIRECTIVE = re.compile(
     r"\n[ \t]*(?:/\*[^\n]*?\*/[ \t]*)?#[ \t]*(?P<name>\w+)"
-    rf"(?P<operand>(?:[^\n\\/\"]+|\\.|{_COMMENT}|{_STRING}|[/\"])*+)"
-    rf"|{_COMMENT}|R\"(?P<tag>[^\s()\\]{{0,16}})\(.*?\)(?P=tag)\"|{_STRING}|'\\?\"'",
+    rf"(?P<operand>(?:[^\n\\/\"']+|\\.|{_COMMENT}|{_STRING}|[/'])*+)"
+    rf"|{_COMMENT}|R\"(?P<tag>[^\s()\\]{{0,16}})\(.*?(?:\)(?P=tag)\"|\Z)|{_STRING}",
     re.DOTALL,
 )
 
@@ -38,6 +39,6 @@ def without_comments(text: str) -> str:
 
 
 def _blanked(match: re.Match[str]) -> str:
-    if match[0][0] == '"':
+    if match[0][0] != "/":
         return match[0]
     return "\n".join(" " * len(line) for line in match[0].split("\n"))

@@ -132,8 +132,10 @@ class _Expander:
                 pieces.append(token)
             elif before == "#":
                 pieces.append(f'"{given[token].strip()}"')
-            elif "##" in (before, after):
-                pieces.append(given[token].strip().replace(_FINAL, ""))
+            elif "##" in (before, after):  # pasting makes a new word, which is not final
+                text = given[token].strip()
+                text = re.sub(rf"^(\w+){_FINAL}", r"\1", text) if before == "##" else text
+                pieces.append(text.removesuffix(_FINAL) if after == "##" else text)
             else:
                 pieces += self.expand(_TOKEN.findall(given[token].strip()), active, depth + 1)
             self._count(depth, len(pieces))

@@ -26,7 +26,7 @@ _PREBUILT = (b"\x7fELF", fatbin.MAGIC, offload.PLAIN_MAGIC, offload.COMPRESSED_M
 _OPTION = re.compile(r"""\S(?:"[^"]*"|'[^']*'|(?!\s+-[-A-Za-z]).)*""", re.DOTALL)
 _FOLDER_OPTION = re.compile(r"(?:-I|--include-path=?|-isystem|-iquote|-idirafter) *(.*)")
 _MACRO_OPTION = re.compile(r"(?:-D|--define-macro=?) *(\w+(?:\([^)]*\))?)(?:=(.*))?")
-_LIBRARY_OPTION = re.compile(r"-(L|l(?!ineinfo$|ib$|ink$|to|dir)) *(.*)")
+_LIBRARY_OPTION = re.compile(r"-(L|l(?!ineinfo$|ib$|ink$|to$|toir$|dir\b)) *(.*)")
 _FILE_OPTIONS = ("-include", "--include", "--pre-include", "-imacros")
 
 

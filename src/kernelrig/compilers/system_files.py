@@ -11,6 +11,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import msgspec
 
@@ -20,7 +21,9 @@ from kernelrig.errors import ArgumentError
 
 MAX_ENTRIES = 500_000  # files and folders under one folder
 
-_HEADER_SUFFIXES = {"h", "hh", "hpp", "hxx", "cuh", "inl", "inc", "ipp", "tcc", "def"}
+_Stamp: TypeAlias = tuple[str, int, int, int, int]  # a path, and what an edit to its file changes
+
+_HEADER = re.compile(r"[^.]+|[^.].*\.(?:h|hh|hpp|hxx|cuh|inl|inc|ipp|tcc|def)")
 _INCLUDE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\n\0]{1,255})[">]')
 _SETTLED_NS = 2 * 10**9  # a file may change again within one tick of its file system's clock
 
@@ -31,15 +34,6 @@ class SystemFiles(msgspec.Struct, frozen=True):
     folders: tuple[str, ...]
     files: tuple[str, ...]
     digest: str
-
-    def check_unchanged(self) -> None:
-        """After compiling: what was hashed must be what the compiler has read."""
-        if hashed(self.folders, self.files).digest != self.digest:
-            listed = ", ".join(self.folders or self.files)
-            raise ArgumentError(
-                f"a file in {listed} has changed since the run began, or differs on the machine "
-                "that compiles: run again, or move its folder from system_include= to include="
-            )
 
 
 class _Contents(msgspec.Struct, frozen=True):
@@ -61,6 +55,20 @@ def hashed(folders: Sequence[str], files: Sequence[str]) -> SystemFiles:
     return SystemFiles(tuple(folders), tuple(roots[len(folders) :]), digest_of(digests))
 
 
+@contextlib.contextmanager
+def unchanged(system: SystemFiles | None) -> Iterator[None]:
+    """A compile's binary, and also its errors, count only if it read what was hashed."""
+    try:
+        yield
+    finally:
+        if system and hashed(system.folders, system.files).digest != system.digest:
+            raise ArgumentError(
+                f"a file in {', '.join(system.folders or system.files)} has changed since the run "
+                "began, or differs on the machine that compiles: run again, or move its folder "
+                "from system_include= to include="
+            )
+
+
 def unlisted(names: Iterable[str], folders: Sequence[str], here: str | None = None) -> list[str]:
     """The files that includes of `names` could mean, and that no folder's own hash covers."""
     bases = [here, *folders] if here else folders
@@ -75,48 +83,54 @@ def unlisted(names: Iterable[str], folders: Sequence[str], here: str | None = No
 
 def _is_listed(name: str) -> bool:
     """Whether a path within a folder is among those that are hashed with the folder."""
-    _, dot, suffix = name.rpartition("/")[2].rpartition(".")
-    is_plain = not name.startswith((".", "/")) and "/." not in name
-    return is_plain and (not dot or suffix in _HEADER_SUFFIXES)
+    *folders, file = name.split("/")
+    return all(each[:1] not in ("", ".") for each in folders) and bool(_HEADER.fullmatch(file))
 
 
 def _contents(root: str) -> _Contents:
     try:
-        files = sorted(_walk(root)) if Path(root).is_dir() else [(root, Path(root).stat())]
-        stamps = [(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for path, s in files]
+        stamps = sorted(_walk(root)) if Path(root).is_dir() else [_stamp(root, Path(root).stat())]
         with contextlib.suppress(OSError, msgspec.DecodeError):  # not there yet
             return msgspec.msgpack.decode(_entry(stamps).read_bytes(), type=_Contents)
         started_ns = time.time_ns()
-        contents = _read(root, [path for path, _ in files])
+        contents = _read(root, [path for path, *_ in stamps])
     except OSError as error:
         raise ArgumentError(f"cannot read {error.filename}: {error.strerror}") from None
-    if all(stat.st_ctime_ns < started_ns - _SETTLED_NS for _, stat in files):
+    if all(changed_ns < started_ns - _SETTLED_NS for _, changed_ns, *_ in stamps):
         with contextlib.suppress(OSError):  # a full or read-only cache only costs time
             _files.write_atomically(_entry(stamps), msgspec.msgpack.encode(contents))
     return contents
 
 
-def _entry(stamps: object) -> Path:
+def _stamp(path: str, stat: os.stat_result) -> _Stamp:
+    return path, stat.st_ctime_ns, stat.st_mtime_ns, stat.st_size, stat.st_ino
+
+
+def _entry(stamps: Sequence[_Stamp]) -> Path:
     return _files.cache_directory("system_files") / digest_of(stamps)
 
 
-def _walk(root: str) -> Iterator[tuple[str, os.stat_result]]:
+def _walk(root: str) -> list[_Stamp]:
     """Follows links, but none back to a folder that it is in, and none into our own cache."""
     cache = os.path.realpath(_files.cache_directory(""))
-    unvisited, count = [(root, frozenset([root, cache]))], 0
+    unvisited, stamps, count = [(root, frozenset([root, cache]))], [], 0
     while unvisited:
         folder, around = unvisited.pop()
-        for entry in list(os.scandir(folder)):
-            if (count := count + 1) > MAX_ENTRIES:
-                raise ArgumentError(
-                    f"{root}: a system_include= folder may hold {MAX_ENTRIES} files"
-                )
-            if entry.is_dir():
-                real = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
-                if real not in around and not entry.name.startswith("."):
-                    unvisited.append((entry.path, around | {real}))
-            elif _is_listed(entry.name) and entry.is_file():
-                yield entry.path, entry.stat()
+        descriptor = os.open(folder, os.O_DIRECTORY)  # so that no stat walks the whole path again
+        try:
+            entries = list(os.scandir(descriptor))
+            if (count := count + len(entries)) > MAX_ENTRIES:
+                raise ArgumentError(f"{root}: a system_include= may hold {MAX_ENTRIES} files")
+            for entry in entries:
+                path = f"{folder}/{entry.name}"
+                if entry.is_file() and _HEADER.fullmatch(entry.name):
+                    stamps.append(_stamp(path, entry.stat()))
+                elif entry.is_dir() and not entry.name.startswith("."):
+                    real = os.path.realpath(path) if entry.is_symlink() else path
+                    unvisited += [] if real in around else [(path, around | {real})]
+        finally:
+            os.close(descriptor)
+    return stamps
 
 
 def _read(root: str, paths: Sequence[str]) -> _Contents:

@@ -19,6 +19,7 @@ struct Call {
     Habits* habits = nullptr;  // null between calls
     cudaStream_t stream;
     bool has_used_stream;
+    bool is_refused = false;  // by a capture: nothing more that it enqueues may get into the graph
     std::jmp_buf exit_point;
     std::string failure, printed;
 };

@@ -118,6 +118,7 @@ const char* kernelrig::run(const char* name, Habits& habits, void* stream, const
         if (!setjmp(call.exit_point)) run_body(packed, body);
     }
     call.habits = nullptr;
+    call.is_refused = false;
     if (const cudaError_t error = call.has_used_stream ? cudaGetLastError() : cudaSuccess) {
         fail(std::string("left a CUDA error unchecked: ") + cudaGetErrorString(error));
     }

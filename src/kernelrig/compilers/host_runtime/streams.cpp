@@ -19,6 +19,8 @@ using kernelrig::call, kernelrig::may_allocate, kernelrig::may_wait;
 
 namespace {
 
+constexpr cudaError_t kRefused = cudaErrorStreamCaptureUnsupported;
+
 // ---- The default stream stands for the caller's.
 
 template <class T> T redirected(T argument) { return argument; }
@@ -40,7 +42,7 @@ LaunchConfig redirected(const cudaLaunchConfig_t* given) {
 }
 
 template <auto Real, class R, class... A> R on_callers_stream(A... arguments) {
-    return Real(redirected(arguments)...);
+    return call.is_refused ? R(kRefused) : Real(redirected(arguments)...);
 }
 
 // ---- Waiting and allocating are noted, and refused before they could break a capture.
@@ -51,11 +53,11 @@ bool is_refused(const char* verb, const char* name) {
     if (status == cudaStreamCaptureStatusNone) return false;
     kernelrig::fail(std::string(verb) + " (" + name + "), so a graph cannot capture it: call it "
                     "outside the capture, or remove that from the function");
-    return true;
+    return call.is_refused = true;
 }
 
 template <auto May, auto Real, const char* Name, class... A> cudaError_t noted(A... arguments) {
-    return May(Name) ? Real(redirected(arguments)...) : cudaErrorStreamCaptureUnsupported;
+    return May(Name) ? Real(redirected(arguments)...) : kRefused;
 }
 
 }  // namespace
@@ -118,7 +120,7 @@ REAL(cudaMemcpyToSymbolAsync)
 namespace {
 
 template <auto Async, class... A> cudaError_t fill(A... arguments) {
-    return Async(arguments..., redirected(cudaStream_t{}));
+    return on_callers_stream<Async, cudaError_t>(arguments..., cudaStream_t{});
 }
 
 cudaMemoryType memory_type(const void* pointer) {
@@ -132,9 +134,10 @@ cudaMemoryType memory_type(const void* pointer) {
 template <class... Pointers, class Enqueue>
 cudaError_t copy(const char* name, bool is_async, cudaStream_t stream, Enqueue enqueue,
                  Pointers... sides) {
+    if (call.is_refused) return kRefused;
     const bool waits = is_async ? (... || (memory_type(sides) == cudaMemoryTypeUnregistered))
                                 : (... || (memory_type(sides) != cudaMemoryTypeDevice));
-    if (waits && !may_wait(name)) return cudaErrorStreamCaptureUnsupported;
+    if (waits && !may_wait(name)) return kRefused;
     stream = redirected(stream);
     const cudaError_t status = enqueue(stream);
     return status || is_async || !waits ? status : __real_cudaStreamSynchronize(stream);
