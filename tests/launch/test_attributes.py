@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 import portable
 import pytest
+import toolchains
 
 import kernelrig as kr
 
@@ -95,6 +96,19 @@ y.numpy()
     assert "cooperative=True" in last
 
 
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_a_plan_that_lacks_cooperative_warns_with_its_line(arch):
+    toolchains.require(arch)
+    op = kr.Op("reverse", kr.Source(text=REVERSE), args={"y": kr.Out("int32", 1)})
+    op.plan(SAFE=[True, False])(
+        lambda p, y, SAFE: p.launch("reverse", y, y, grid=1, block=1, cooperative=SAFE)
+    )
+    with warnings.catch_warnings(action="error"):
+        kr.tune.compile_only(op, arch, config={"SAFE": True})
+    with pytest.warns(RuntimeWarning, match=r"test_attributes.py:\d+: reverse may sync its grid"):
+        kr.tune.compile_only(op, arch)
+
+
 def test_tuning_skips_too_large_a_grid_and_names_a_missing_attribute(cuda):
     op = kr.Op("reverse", kr.Source(text=REVERSE), args={"y": kr.Out("int32", "n")})
     op.reference()(lambda n: np.arange(n)[::-1])
@@ -105,8 +119,11 @@ def test_tuning_skips_too_large_a_grid_and_names_a_missing_attribute(cuda):
         staged = p.scratch("int32", n)
         p.launch("reverse", staged, y, grid=n // BLOCK, block=BLOCK, cooperative=COOPERATIVE)
 
-    (problem,) = kr.tune.check(op, {"n": 256 * cuda.info.compute_units}, device=cuda).problems
-    found = {tuple(each.config.values()): each for each in problem.candidates}
+    # Each in a worker of its own: after a cooperative launch, a plain one can get away with a sync.
+    shape, found = {"n": 256 * cuda.info.compute_units}, {}
+    for cooperative in (True, False):
+        results = kr.tune.check(op, shape, config={"COOPERATIVE": cooperative}, device=cuda)
+        found |= {(c.config["BLOCK"], cooperative): c for c in results.problems[0].candidates}
     assert found[256, True].status == "ok"
     assert found[1, True].status == "skipped"
     assert "a cooperative grid of" in found[1, True].detail

@@ -23,7 +23,7 @@ def test_nothing_live_overlaps_and_all_is_aligned(drawn):
     placed = [(b, layout.offsets[b.name]) for b in buffers if b.nbytes]
     assert all(start % b.align == 0 and start + b.nbytes <= layout.size for b, start in placed)
     for (a, i), (b, j) in itertools.combinations(placed, 2):
-        assert not a.meets(b) or i + a.nbytes <= j or j + b.nbytes <= i
+        assert not a.overlaps(b) or i + a.nbytes <= j or j + b.nbytes <= i
 
 
 def test_a_chain_needs_two_buffers():

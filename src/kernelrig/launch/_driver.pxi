@@ -127,7 +127,8 @@ cdef inline LaunchAttribute* add_attribute(LaunchConfig* config, int32_t id) noe
 
 
 cdef int launch_with_attributes(
-    const Calls* calls, void* function, const Dims* dims, void** extra, void* stream
+    const Calls* calls, void* function, const Dims* dims, void** pointers, void** extra,
+    void* stream
 ) noexcept nogil:
     cdef LaunchAttribute attributes[3]
     cdef LaunchConfig config
@@ -141,13 +142,13 @@ cdef int launch_with_attributes(
         add_attribute(&config, COOPERATIVE).value[0] = 1
     if dims.pdl:
         add_attribute(&config, PROGRAMMATIC_STREAM_SERIALIZATION).value[0] = 1
-    return calls.launch_ex(&config, function, NULL, extra)
+    return calls.launch_ex(&config, function, pointers, extra)
 
 
 cdef int launch_cooperative(
     const Calls* calls, const Function* function, const Dims* dims, char* packed, void* stream
 ) noexcept nogil:
-    """HIP's cooperative launch takes no packed buffer, only a pointer to each argument."""
+    """It needs a pointer to each argument: neither HIP nor a CUDA graph takes them packed."""
     cdef void** arguments = <void**>malloc((function.parameter_count + 1) * sizeof(void*))
     cdef Py_ssize_t index
     cdef int status
@@ -155,10 +156,13 @@ cdef int launch_cooperative(
         return OUT_OF_MEMORY
     for index in range(function.parameter_count):
         arguments[index] = packed + function.offsets[index]
-    status = calls.launch_cooperative(
-        function.handle, dims.grid[0], dims.grid[1], dims.grid[2],
-        dims.block[0], dims.block[1], dims.block[2], dims.shared, stream, arguments,
-    )
+    if calls.launch_ex != NULL:
+        status = launch_with_attributes(calls, function.handle, dims, arguments, NULL, stream)
+    else:
+        status = calls.launch_cooperative(
+            function.handle, dims.grid[0], dims.grid[1], dims.grid[2],
+            dims.block[0], dims.block[1], dims.block[2], dims.shared, stream, arguments,
+        )
     free(arguments)
     return status
 
@@ -178,9 +182,9 @@ cdef inline int launch(
             function.handle, dims.grid[0], dims.grid[1], dims.grid[2],
             dims.block[0], dims.block[1], dims.block[2], dims.shared, stream, NULL, arguments,
         )
-    if calls.launch_ex == NULL:
+    if dims.cooperative:
         return launch_cooperative(calls, function, dims, packed, stream)
-    return launch_with_attributes(calls, function.handle, dims, arguments, stream)
+    return launch_with_attributes(calls, function.handle, dims, NULL, arguments, stream)
 
 
 @cython.final

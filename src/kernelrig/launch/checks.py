@@ -52,7 +52,7 @@ def check_elements(parameter: Parameter, dtype: DType, shape: Shape, readonly: b
         if dtype.name not in ctype.dtypes:
             raise ArgumentError(f"got {'an' if dtype.name[0] == 'i' else 'a'} {dtype} array")
     elif ctype.nbytes not in (0, dtype.itemsize):
-        # A framework has no struct types: there, a struct is a row, or so many raw bytes.
+        # Frameworks have no struct types, so also accept rows of the struct's size, or uint8.
         is_row = shape[-1:] == (ctype.nbytes / dtype.itemsize,)
         is_raw = dtype == np.uint8 and math.prod(shape) % ctype.nbytes == 0
         if is_struct or not (is_row or is_raw):

@@ -32,7 +32,7 @@ def geometry_of(
 
 
 def flag(name: str, value: object) -> bool:
-    """0 and 1 count too, as tunables are often written so."""
+    """A launch attribute as a bool. It may be 0 or 1, as tunables often are."""
     if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
         raise ArgumentError(f"{name}= is True or False, got {value!r:.40}")
     return bool(value)
@@ -50,7 +50,7 @@ def _dim3(name: str, value: Any, least: int) -> Dim3:
 
 
 def check_limits(geometry: Geometry, info: DeviceInfo, function: Function, buffers: int) -> None:
-    """`buffers` is how many times the kernel gets the dynamic shared memory."""
+    """`buffers` counts the dynamic shared buffers: on OpenCL, each `__local` pointer has one."""
     grid, block, cluster = geometry.grid, geometry.block, geometry.cluster
     for name, sizes, limits in (("grid", grid, info.max_grid), ("block", block, info.max_block)):
         if any(size > limit for size, limit in zip(sizes, limits, strict=True)):

@@ -9,8 +9,8 @@ import numpy as np
 from kernelrig.abi.dtypes import dtype_of
 from kernelrig.abi.signature import Binary
 from kernelrig.backends.protocol import Allocation, Code, Span
-from kernelrig.backends.traits import TRAITS
 from kernelrig.errors import unknown
+from kernelrig.launch import grid_sync
 from kernelrig.launch.host_function import HostFunction
 from kernelrig.launch.kernel import Kernel
 from kernelrig.memory.array import DeviceArray
@@ -38,7 +38,7 @@ class Module:
         self._binary = binary
         self._extend = extend  # gives a binary that has one more kernel
         self._code = device._backend.load(binary.code)
-        self._retired: list[Code] = []  # a captured graph may still launch them
+        self._retired: list[Code] = []  # replaced binaries, which a captured graph may still use
         self._kernels: dict[str, Kernel] = {}
         self._variables: dict[str, Allocation] = {}
         self._lock = threading.RLock()
@@ -61,7 +61,7 @@ class Module:
                 self._replace(self._extend(name))
             signature = self._binary.kernels[self.kernels.index(name)]
             function = self._code.function(signature.symbol)
-            may_sync = not self._is_validated and signature.symbol in _grid_syncing(self._binary)
+            may_sync = not self._is_validated and grid_sync.is_possible(self._binary, signature)
             kernel = Kernel(self.device, signature, function, may_sync_grid=may_sync)
             return self._kernels.setdefault(name, kernel)
 
@@ -99,13 +99,3 @@ class Module:
             kernel._use(code.function(symbols[name]))
         self._retired.append(self._code)
         self._binary, self._code = binary, code
-
-
-@functools.lru_cache(maxsize=4)
-def _grid_syncing(binary: Binary) -> frozenset[str]:
-    """The symbols of the kernels that may sync their grid."""
-    if not TRAITS[binary.backend].has_readable_binaries:
-        return frozenset()
-    from kernelrig.abi.objects import read_objects  # slow to import
-
-    return frozenset(k.name for k in read_objects(binary.code)[0].kernels if k.may_sync_grid)

@@ -13,7 +13,7 @@ from kernelrig.plan.call import CallableOp
 from kernelrig.plan.interface import ArraySpec, Interface, ScalarSpec
 from kernelrig.plan.terms import Node, Term
 
-_registered: list[object] = []  # torch forgets the operators of a library that is collected
+_registered: list[object] = []  # torch unregisters a library's operators when it is collected
 
 
 def register(namespace: str, ops: Sequence[CallableOp]) -> None:
@@ -103,7 +103,7 @@ def _outputs_like(torch: Any, interface: Interface, *args: Any, **named: Any) ->
     outputs = []
     for spec in interface.outputs:
         shape, dtype = [*map(value, spec.shape)], getattr(torch, found.get(spec.dtype, spec.dtype))
-        reach = 1  # as a call does, give an open stride the least value that clears the rest
+        reach = 1  # as in a call, an unknown stride is the least at which no axes overlap
         for size, term in [*zip(shape, spec.strides, strict=True)][::-1]:
             if all(name in found for name in terms.symbols_in(term)):
                 reach = torch.sym_max(reach, size * value(term))

@@ -3,6 +3,7 @@
 Tuning, `--compile-only`, reference plans and `op.build()` differ only in where they compile.
 """
 
+import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeAlias
@@ -13,6 +14,7 @@ from kernelrig.abi.signature import Binary
 from kernelrig.compilers import cache
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError, Error, OpError, UnknownNameError
+from kernelrig.launch import grid_sync
 from kernelrig.ops import triton
 from kernelrig.ops.tracing import Trace
 from kernelrig.plan import operands
@@ -64,6 +66,11 @@ class Build:
                 operands.check_step(plan.steps[index], binaries)
             except ArgumentError as error:
                 raise OpError(f"{place}: {error}") from None
+            if isinstance(step := plan.steps[index], LaunchStep) and not step.cooperative:
+                kernel = operands.signature_of(step, binaries)
+                if grid_sync.is_possible(binaries[step.binary], kernel):
+                    text = f"{place}: {grid_sync.warning(kernel)}"
+                    warnings.warn(text, RuntimeWarning, stacklevel=1)
         return BuiltPlan(plan, binaries)
 
     def _binary(self, unit: int) -> Binary:

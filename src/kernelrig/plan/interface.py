@@ -83,7 +83,7 @@ class ScalarSpec(msgspec.Struct, frozen=True, tag="scalar"):
             raise ArgumentError(f"{self.name!r} is {self.dtype}, {error}") from None
 
     def rounded(self, value: object) -> int | float:
-        """The number that a kernel would see, in its shortest spelling."""
+        """`value` rounded to this type, as the shortest decimal that gives it: 0.1, for float32."""
         seen = np.frombuffer(self.pack(value), dtype_of(self.dtype))[0]
         return float(str(seen)) if isinstance(seen.item(), float) else int(seen)
 
@@ -131,7 +131,7 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
 
     @functools.cached_property
     def slots(self) -> dict[str, int]:
-        """Where a program finds each argument. Its workspace comes next."""
+        """Each argument's index among a program's slots. The workspace has the next one."""
         return {spec.name: slot for slot, spec in enumerate((*self.inputs, *self.outputs))}
 
     @functools.cached_property
@@ -253,9 +253,9 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
 
 
 def _densest_strides(spec: ArraySpec, values: dict[str, Value]) -> None:
-    """Give each open stride, last axis first, the least value that clears the other axes.
+    """Give each unknown stride, last axis first, the least value at which no axes overlap.
 
-    An axis of one element is the contiguous one if it is the last, or if no other is.
+    An axis of one element gets the stride 1 if it is the last, or if no other axis has that stride.
     """
     for axis in reversed(range(len(spec.shape))):
         if all(name in values for name in symbols_in(spec.strides[axis])):

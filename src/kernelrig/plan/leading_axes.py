@@ -10,7 +10,7 @@ from kernelrig.plan.terms import Term
 
 
 class LeadingAxes:
-    """Those of one call. It learns them from the arrays that it collapses."""
+    """The leading axes of one call, recorded as its arrays are collapsed."""
 
     def __init__(self) -> None:
         self._seen: dict[Term, tuple[str, Shape]] = {}  # by size: the first array, and its axes

@@ -147,7 +147,7 @@ class Plan(msgspec.Struct, frozen=True):
 
 
 def parts(value: object) -> Iterator[object]:
-    """`value` and all that it holds, down to whole terms."""
+    """`value` and everything nested in it. Terms are not taken apart."""
     yield value
     if isinstance(value, msgspec.Struct) and not isinstance(value, Node):
         value = msgspec.structs.astuple(value)
@@ -157,7 +157,7 @@ def parts(value: object) -> Iterator[object]:
 
 
 def symbols_used(plan: Plan) -> set[str]:
-    """The names that are read to make a program, which so depends on their values.
+    """The names whose values a plan's program depends on.
 
     A scalar is not among them if it only reaches kernels, as it is or through float arithmetic.
     """

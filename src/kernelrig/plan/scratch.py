@@ -1,4 +1,4 @@
-"""Laying out a plan's scratch, so that buffers whose lifetimes do not meet share memory."""
+"""Laying out a plan's scratch, so that buffers whose lifetimes do not overlap share memory."""
 
 from collections.abc import Callable, Sequence
 
@@ -20,7 +20,7 @@ class Lifetime(msgspec.Struct, frozen=True):
     first: int
     last: int
 
-    def meets(self, other: "Lifetime") -> bool:
+    def overlaps(self, other: "Lifetime") -> bool:
         return self.first <= other.last and other.first <= self.last
 
     def part(self) -> workspace.Layout:
@@ -47,8 +47,15 @@ def lifetimes(plan: Plan, values: Values, base_alignment: int) -> list[Lifetime]
 
 
 def shared_layout(buffers: Sequence[Lifetime]) -> workspace.Layout:
-    """The smaller of two packings: one suits nested phases, the other a chain of hand-overs."""
-    return min((_pack(buffers, peel) for peel in (_longest, _lane)), key=lambda each: each.size)
+    """The smaller of two packings.
+
+    One suits lifetimes that nest. The other suits a pipeline, where each step reads one buffer and
+    writes the next.
+    """
+    return min(
+        (_pack(buffers, choose) for choose in (_longest_lived, _disjoint)),
+        key=lambda each: each.size,
+    )
 
 
 def unshared_layout(buffers: Sequence[Lifetime]) -> workspace.Layout:
@@ -56,18 +63,22 @@ def unshared_layout(buffers: Sequence[Lifetime]) -> workspace.Layout:
 
 
 def _pack(
-    buffers: Sequence[Lifetime], peel: Callable[[Sequence[Lifetime]], list[Lifetime]]
+    buffers: Sequence[Lifetime], choose: Callable[[Sequence[Lifetime]], list[Lifetime]]
 ) -> workspace.Layout:
-    """Phases overlay each other. Within one, `peel` takes buffers out until it falls apart."""
+    """All phases share one region of memory.
+
+    While the buffers form a single phase, those that `choose` picks get a region of their own.
+    """
     row = []
     while len(phases := _phases(buffers)) == 1:
-        taken = peel(buffers)
+        taken = choose(buffers)
         row.append(workspace.union(*(buffer.part() for buffer in taken)))
         buffers = [buffer for buffer in buffers if buffer not in taken]
-    return workspace.sequence(*row, workspace.union(*(_pack(phase, peel) for phase in phases)))
+    return workspace.sequence(*row, workspace.union(*(_pack(phase, choose) for phase in phases)))
 
 
 def _phases(buffers: Sequence[Lifetime]) -> list[list[Lifetime]]:
+    """Groups of buffers, such that no lifetime in one group overlaps a lifetime in another."""
     phases: list[list[Lifetime]] = []
     end = -1
     for buffer in sorted(buffers, key=lambda each: each.first):
@@ -78,13 +89,14 @@ def _phases(buffers: Sequence[Lifetime]) -> list[list[Lifetime]]:
     return phases
 
 
-def _longest(buffers: Sequence[Lifetime]) -> list[Lifetime]:
+def _longest_lived(buffers: Sequence[Lifetime]) -> list[Lifetime]:
     return [max(buffers, key=lambda each: each.last - each.first)]
 
 
-def _lane(buffers: Sequence[Lifetime]) -> list[Lifetime]:
-    lane: list[Lifetime] = []
+def _disjoint(buffers: Sequence[Lifetime]) -> list[Lifetime]:
+    """Buffers that are never live together, picked greedily from the largest down."""
+    picked: list[Lifetime] = []
     for buffer in sorted(buffers, key=lambda each: -each.nbytes):
-        if not any(map(buffer.meets, lane)):
-            lane.append(buffer)
-    return lane
+        if not any(map(buffer.overlaps, picked)):
+            picked.append(buffer)
+    return picked

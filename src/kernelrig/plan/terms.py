@@ -18,7 +18,7 @@ Operator: TypeAlias = Literal[
     "+", "-", "*", "//", "%", "min", "max", "==", "!=", "<", "<=", ">", ">=", "&", "|",
     "f+", "f-", "f*", "f/", "f**", "fmin", "fmax",
 ]  # fmt: skip
-Value: TypeAlias = bool | int | float | str  # a decoder takes no bool for an int
+Value: TypeAlias = bool | int | float | str  # msgspec does not decode a bool as an int
 Values: TypeAlias = Mapping[str, Value]
 
 
@@ -73,7 +73,7 @@ def same_value(one: Value | None, other: Value | None) -> bool:
 
 
 def as_listed(value: object, choices: Sequence[Value]) -> Value | None:
-    """The choice that `value` equals, or spells as on a command line. None if there is none."""
+    """The choice that equals `value`, or else prints like it, as "True" does. Otherwise None."""
     equal = (choice for choice in choices if choice == value)
     spelled = (choice for choice in choices if str(choice) == str(value))
     return next(itertools.chain(equal, spelled), None)
@@ -131,7 +131,7 @@ def symbols_in(term: Term) -> list[str]:
 
 
 def solve(term: Term, result: int, values: dict[str, Value]) -> None:
-    """Add the one unknown of `term` to `values`, if sums and products lead to it."""
+    """Solve `term == result` into `values`, if it has one unknown, under only +, - and *."""
     if isinstance(term, str):
         values.setdefault(term, result)
     if not isinstance(term, Node) or term.op not in "+-*":
