@@ -94,6 +94,11 @@ def test_libraries_are_taken_from_the_options():
     assert (taken.libraries, taken.options) == (("cublas", "torch", "m"), ("-lineinfo",))
 
 
+def test_a_host_function_is_no_kernel():
+    with pytest.raises(kr.CompileError, match=r"launcher is not a __global__ function: .* p.call"):
+        cache.build(unit("void launcher() {}", "launcher"))
+
+
 def test_a_long_compile_shows_progress(monkeypatch, capsys):
     monkeypatch.setattr(progress, "INTERVAL_S", 0.05)
     cache.build(unit(f"__global__ void k() {{}} // {time.time()}", "k"))

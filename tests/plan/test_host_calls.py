@@ -8,6 +8,10 @@ import pytest
 import toolchains
 
 import kernelrig as kr
+from kernelrig import _features
+from kernelrig.compilers import cache, snapshot
+from kernelrig.compilers.unit import Unit
+from kernelrig.library import bundle
 
 LAUNCHERS = r"""
     #include <cstdio>
@@ -132,6 +136,18 @@ def test_a_call_is_checked_without_a_gpu(plan, message):
 def test_a_call_needs_nvcc():
     with pytest.raises(kr.Error, match=r'p.call needs .*compiler="nvcc"'):
         kr.tune.compile_only(calling("chevrons", source=kr.Source(text=LAUNCHERS)), "sm_90")
+
+
+def test_a_bundle_with_host_code_says_so_and_opens_only_when_trusted():
+    taken = snapshot.take(SOURCE)
+    binary = cache.build(Unit(taken, {}, (), "cuda", "sm_90", functions=("on_stream",)))
+    data = bundle.encode(contents := bundle.Bundle((), (binary,)))
+    assert _features.used_by(contents) == {"host calls"}
+    (listed,) = kr.inspect(data)["host_functions"]
+    assert listed["signature"].startswith("on_stream(const float* x, ")
+    with pytest.raises(kr.ArgumentError, match="host_code=True"):
+        kr.load(data)
+    assert not list(kr.load(data, host_code=True))
 
 
 @pytest.fixture(scope="module")

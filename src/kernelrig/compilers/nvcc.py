@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from kernelrig.abi import tools
 from kernelrig.abi.signature import Binary
@@ -28,13 +29,14 @@ _LINKED_DEVICE_CODE = re.compile(r"--?(rdc|relocatable-device-code)[= ]true|-(dc
 _ENVIRONMENT = ("NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH")
 _VERSIONS = """#include <cuda_runtime_api.h>
 #include <cuda/version>
-runtime CUDART_VERSION, CCCL CCCL_VERSION, host compiler __VERSION__
+kernelrig_versions runtime CUDART_VERSION, CCCL CCCL_VERSION, host compiler __VERSION__
 """
 # nvcc has no call that gives a lowered name, but the PTX of such a function spells it out.
 _ADDRESS = (
     'extern "C" __device__ __attribute__((used)) const void* kernelrig_address_{}() '
     "{{ return (const void*)({}); }}\n"
 )
+_HOST_ONLY = re.compile(r'<kernel names>\(\d+\): error: identifier "(.*)" is undefined in device')
 _LOWERED = re.compile(r"kernelrig_address_(\d+)\(\s*\)\s*\{[^}]*?\bmov\.[ub]64\s+%\w+, ([\w$]+);")
 
 
@@ -51,10 +53,14 @@ def _ask(*arguments: str) -> str:
 
 @functools.cache
 def version(arch: str) -> str:
+    """The sizes of the toolkit's headers change with a library that is installed among them."""
     release = re.search(r"V(\d\S*)", text := _ask("--version"))
-    others = _ask("--preprocess", "-Xcompiler=-P", "versions.cpp").splitlines()[-1]
+    expanded = _ask("--preprocess", "versions.cpp")
+    others = " ".join(re.sub(r"(?m)^#.*", "", expanded.rpartition("kernelrig_versions")[2]).split())
+    headers = Path(re.findall(r'"(.*)/cuda_runtime_api\.h"', expanded)[0])
+    nbytes = sum(path.stat().st_size for path in headers.glob("*.h") if path.exists())
     settings = {name: os.environ[name] for name in _ENVIRONMENT if name in os.environ}
-    return f"nvcc {release[1] if release else text} [{others}, {settings}]"
+    return f"nvcc {release[1] if release else text} [{others}, {nbytes}, {settings}]"
 
 
 @functools.cache
@@ -114,6 +120,8 @@ class _Nvcc:
             self._folder.run(*self._command, "--keep", "kernel.cu")
         except CompileError as error:
             log = re.sub(r"kernelrig_system_\d+_", lambda link: self._links[link[0]], str(error))
+            if host := _HOST_ONLY.match(log):
+                log = f"{host[1]} is not a __global__ function: a host function takes p.call"
             raise CompileError(log) from None
         lowered = dict(_LOWERED.findall((path / "kernel.ptx").read_text(errors="replace")))
         code = next(path.glob("kernel*.cubin")).read_bytes()
