@@ -96,7 +96,7 @@ y.numpy()
     assert "cooperative=True" in last
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_100"])
 def test_a_plan_that_lacks_cooperative_warns_with_its_line(arch):
     toolchains.require(arch)
     op = kr.Op("reverse", kr.Source(text=REVERSE), args={"y": kr.Out("int32", 1)})

@@ -5,6 +5,7 @@ from typing import Annotated, TypeAlias
 
 import msgspec
 
+from kernelrig.abi import grid_barrier
 from kernelrig.abi.code_object import CodeObject, KernelInfo, ParamInfo
 from kernelrig.abi.elf import Elf, Symbol
 from kernelrig.errors import FormatError
@@ -106,7 +107,7 @@ def _kernel_info(kernel: _Kernel, arch: str) -> KernelInfo:
         shared_nbytes=kernel.group_segment_fixed_size,
         spill_nbytes=kernel.private_segment_fixed_size,
         max_threads=kernel.max_flat_workgroup_size,
-        may_sync_grid=any(param.kind == "hidden_multigrid_sync_arg" for param in hidden),
+        may_sync_grid=any(param.kind == grid_barrier.AMD_PARAMETER for param in hidden),
     )
 
 

@@ -11,8 +11,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import TypeAlias
 
-import numpy as np
-
+from kernelrig.abi import grid_barrier
 from kernelrig.abi.code_object import CodeObject, KernelInfo, ParamInfo
 from kernelrig.abi.elf import Elf, Section, Symbol
 from kernelrig.errors import FormatError
@@ -32,9 +31,6 @@ _SIZED_FORM = 4
 _PARAM_RECORD = struct.Struct("<IHHI")  # index, ordinal, offset, a word that holds the size
 _FUNCTION_RECORD = struct.Struct("<II")  # symbol index, value
 _BLOCK_RECORD = struct.Struct("<III")
-
-_FORMS_WITH_A_CONSTANT = (3, 5)  # in bits 9 to 11 of an instruction
-_BANK_AND_BELOW = (1 << 59) - 1  # the bank is in bits 54 to 58, and the offset just under it
 
 _ENTRY_POINT = 0x10  # in a symbol's st_other
 _UNBOUNDED_STACK = 0xFFFF_FFFF  # recursion
@@ -99,23 +95,10 @@ def _kernels(
                 shared_nbytes=max(shared.size - reserved_nbytes, 0) if shared else 0,
                 spill_nbytes=None if stacks.get(index) == _UNBOUNDED_STACK else stacks.get(index),
                 max_threads=math.prod(_BLOCK_RECORD.unpack(blocks[0])) if blocks else None,
-                may_sync_grid=_reads_grid_barrier(elf.contents(symbol.section), sm),
+                may_sync_grid=grid_barrier.is_read_by(elf.contents(symbol.section), sm),
             )
         )
     return tuple(kernels)
-
-
-def _reads_grid_barrier(code: bytes, sm: int) -> bool:
-    """Whether machine code reads both halves of the address of a cooperative launch's barrier.
-
-    No attribute says so. The driver puts that address (PTX's `%envreg1` and `%envreg2`) in
-    constant bank 0, and the first half of a 16-byte instruction holds its constant operand.
-    """
-    offset, shift = (0x8C, 38) if sm < 90 else (0x44, 38) if sm < 100 else (0x254, 37)
-    words = np.frombuffer(code, "<u8", count=len(code) // 16 * 2)[::2]
-    words = words[np.isin(words >> 9 & 7, _FORMS_WITH_A_CONSTANT)]
-    operands = (words & _BANK_AND_BELOW) >> shift
-    return offset in operands and offset + 4 in operands
 
 
 def _params(kernel: str, attributes: Attributes) -> tuple[ParamInfo, ...]:

@@ -13,7 +13,7 @@ from kernelrig.abi.dtypes import dtype_of
 from kernelrig.abi.signature import Parameter, Signature
 from kernelrig.backends.protocol import Function, Geometry, Resources, Streams
 from kernelrig.errors import ArgumentError, LimitError, unknown
-from kernelrig.launch import _fast, checks, native
+from kernelrig.launch import _fast, checks, grid_sync, native
 from kernelrig.launch.geometry import check_attributes, check_limits, geometry_of
 from kernelrig.launch.program import Launch, LoadedKernel, Patch, Patches, Program, Ref
 from kernelrig.memory import dlpack, frameworks, ordering
@@ -86,7 +86,8 @@ class Kernel(LoadedKernel):
         if any(array._span.root.movable for array in arrays):  # a rebuild moves the symbols
             return lambda: self._run(Program(self.device, [launch]), arrays, handle)
         foreign = [array for array in arrays if array._framework]
-        # An array from dev.array(tensor) has a framework, but not that framework's type.
+        # `Bound` finds the stream from an argument's type. An array from dev.array(tensor) follows
+        # torch's stream without being a tensor, so such a call stays in Python.
         stream_source = next((a for a in args if frameworks.shares_stream(a)), None)
         if program.steps is None or len(foreign) != sum(map(frameworks.shares_stream, args)):
             return lambda: self._run(program, arrays, handle)
@@ -143,7 +144,11 @@ class Kernel(LoadedKernel):
             if array.size:
                 ref = Ref(array._span, 0, array._span.nbytes)
                 patches.append(Patch("pointer", parameter.offset, ref))
-        return self._command(values, patches, geometry), arrays
+        launch = self._command(values, patches, geometry)
+        if self._warns_of_grid_sync and not geometry.cooperative:  # a plan warns when it is built
+            warnings.warn(grid_sync.warning(self.signature), RuntimeWarning, stacklevel=3)
+            self._warns_of_grid_sync = False
+        return launch, arrays
 
     def _checked_array(self, parameter: Parameter, value: object) -> DeviceArray:
         try:
@@ -172,7 +177,7 @@ class Kernel(LoadedKernel):
         except ArgumentError as error:
             raise type(error)(f"{self.signature.name}: {error}") from None
         if self._warns_of_grid_sync and not geometry.cooperative:
-            self._warn_of_grid_sync()
+            cast(Streams, self.device._backend).abort_hint = grid_sync.warning(self.signature)
         arguments = layout_of(self.signature)
         for parameter in self.signature.parameters:
             data = values.get(parameter.offset, bytes(parameter.nbytes))
@@ -208,19 +213,9 @@ class Kernel(LoadedKernel):
                 "memory each. Launch fewer, and have each loop over the work"
             )
 
-    def _warn_of_grid_sync(self) -> None:
-        """Once for each kernel. It is no error, as the kernel may never reach the sync."""
-        text = (
-            f"{self.signature.name} may sync its grid, which crashes unless it is launched with "
-            "cooperative=True"
-        )
-        warnings.warn(text, RuntimeWarning, stacklevel=5)  # the caller of `bind`, or of the kernel
-        cast(Streams, self.device._backend).abort_hint = text
-        self._warns_of_grid_sync = False
-
 
 def layout_of(signature: Signature) -> KernelArguments:
-    """A slot of raw bytes for each parameter, named for its offset."""
+    """The packed arguments: an untyped field for each parameter, named by its offset."""
     arguments = KernelArguments(log=False)
     for parameter in signature.parameters:
         name, dtype = str(parameter.offset), f"V{parameter.nbytes}"

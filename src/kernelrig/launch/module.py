@@ -29,11 +29,7 @@ class Module:
         device: Device,
         binary: Binary,
         extend: Callable[[str], Binary] | None = None,
-        *,
-        is_validated: bool = False,
     ) -> None:
-        """`is_validated` skips the search for grid syncs, which would slow a first call."""
-        self._is_validated = is_validated
         self.device = device
         self._binary = binary
         self._extend = extend  # gives a binary that has one more kernel
@@ -61,7 +57,7 @@ class Module:
                 self._replace(self._extend(name))
             signature = self._binary.kernels[self.kernels.index(name)]
             function = self._code.function(signature.symbol)
-            may_sync = not self._is_validated and grid_sync.is_possible(self._binary, signature)
+            may_sync = grid_sync.is_possible(self._binary, signature)
             kernel = Kernel(self.device, signature, function, may_sync_grid=may_sync)
             return self._kernels.setdefault(name, kernel)
 

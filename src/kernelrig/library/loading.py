@@ -23,8 +23,7 @@ class Library:
     """Shipped ops, as attributes: `lib.total(x)`. Also `lib["total"]`; iterating gives names."""
 
     def __init__(self, contents: Bundle) -> None:
-        # Variants that share a binary share its module.
-        load = functools.cache(functools.partial(Module, is_validated=True))
+        load = functools.cache(Module)  # variants that share a binary share its module
         self._ops = {e.interface.name: ShippedOp(e, contents.binaries, load) for e in contents.ops}
         vars(self).update({n: op for n, op in self._ops.items() if not hasattr(Library, n)})
 

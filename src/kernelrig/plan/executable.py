@@ -1,4 +1,4 @@
-"""Turning a plan and a problem into a program. Validation, timing and dispatch all come here."""
+"""Turning a plan and a problem into a program. Validation, timing and dispatch all use this."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -79,12 +79,12 @@ class Executable:
         return scratch.lifetimes(self.plan, env, self.device.info.base_alignment)
 
     def program(self, env: Values, places: Mapping[str, Ref]) -> Program:
-        """The program with each scratch buffer in its own place."""
+        """The program, with each scratch buffer at the address that `places` gives it."""
         resolver = _Resolver(self, env, places)
         return Program(self.device, [c for step in self.plan.steps for c in resolver.step(step)])
 
     def packed(self, env: Values) -> tuple[Program, workspace.Layout]:
-        """The program as it ships: scratch is shared, in the slot after the arguments."""
+        """The program as it ships, and the layout of its workspace, which holds all the scratch."""
         buffers = self.lifetimes(env)
         layout = scratch.shared_layout(buffers)
         slot, offsets = len(self.interface.slots), layout.offsets
@@ -117,7 +117,7 @@ class _Resolver:
                 yield self._copy(target, source)
 
     def _copy(self, target: model.View | model.Symbol, source: model.View | model.Symbol) -> Copy:
-        """An array is copied whole. A symbol may be larger."""
+        """Two arrays must have the same size. A symbol may be larger than the other side."""
         to, origin = self._contiguous(target, "copy"), self._contiguous(source, "copy")
         nbytes = min(to.nbytes, origin.nbytes)
         for side, ref in ((target, to), (source, origin)):
@@ -181,7 +181,7 @@ class _Resolver:
     def _arguments_of(
         self, signature: Signature, args: Sequence[model.Operand]
     ) -> tuple[dict[int, bytes], list[Patch | Computed]]:
-        """The bytes that are known now, by their offsets, and the places that are left open."""
+        """The bytes that are known now, by their offsets, and the patches for the rest."""
         values, patches = {}, list[Patch | Computed]()
         for parameter, operand in zip(checks.passed(signature), args, strict=True):
             with checks.naming_parameter(signature, parameter):
