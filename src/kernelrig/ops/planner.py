@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from kernelrig.abi.dtypes import DType, DTypeLike, dtype_of, kind_of, scalar_bytes
+from kernelrig.abi.dtypes import DTypeLike, dtype_of, kind_of, scalar_bytes
 from kernelrig.backends.traits import TRAITS
 from kernelrig.compilers.source import PathLike, Source
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.launch.geometry import flag
 from kernelrig.ops import triton
 from kernelrig.ops.arguments import contiguous_terms, type_name
+from kernelrig.ops.descriptors import struct_value, tensor_map_guards
 from kernelrig.ops.views import PlanArray
 from kernelrig.plan import model
 from kernelrig.plan.executable import FULL_ALIGNMENT
 from kernelrig.plan.interface import Interface
-from kernelrig.plan.operands import TENSOR_MAP_NBYTES
 from kernelrig.plan.symbolic import Expr, Size, term_of
 from kernelrig.plan.terms import Term, Values
 
@@ -251,57 +251,12 @@ class Planner:
 
         It adds the guards that the hardware needs. Reads outside the array give zeros.
         """
-        if (itemsize := array.dtype.itemsize) not in (1, 2, 4, 8):
-            raise ArgumentError(f"a tensor map's elements have 1, 2, 4 or 8 bytes, got {array}")
-        if not 1 <= len(box) == array.ndim <= 5 or not all(size >= 1 for size in box):
-            raise ArgumentError(f"box= has a size for each of up to 5 axes of {array}, got {box}")
-        row_nbytes = box[-1] * itemsize
-        if (
-            swizzle not in (0, 32, 64, 128)
-            or row_nbytes % 16
-            or row_nbytes > (swizzle or row_nbytes)
-        ):
-            raise ArgumentError(
-                "swizzle= is 0, 32, 64 or 128, and a box's row is a multiple of 16 bytes that fits "
-                f"in it: got swizzle={swizzle} and {row_nbytes} bytes"
-            )
-        *outer, (columns, step) = zip(array.shape, array.strides, strict=True)
-        self.require(array.aligned(16), columns > 0, (step == 1) | (columns == 1))
-        for size, stride in outer:
-            self.require(size > 0, (size == 1) | (stride > 0) & (stride * itemsize % 16 == 0))
+        self.require(*tensor_map_guards(array, box, swizzle))
         return model.TensorMap(self._used(array), tuple(box), swizzle)
 
     def struct(self, dtype: DTypeLike, /, **members: object) -> model.StructValue:
         """A struct passed by value, laid out as the structured `dtype`. A pointer is a uint64."""
-        layout = dtype_of(dtype)
-        fields: Mapping[str, Any] = layout.fields or {}
-        for name in members:
-            if name not in fields:
-                raise unknown("field", name, fields)
-        if missing := [name for name in fields if name not in members]:
-            raise ArgumentError(f"p.struct needs a value for {', '.join(missing)}")
-        placed = (self._field(n, fields[n][0], fields[n][1], members[n]) for n in fields)
-        return model.StructValue(layout.itemsize, tuple(placed))
-
-    def _field(self, name: str, dtype: DType, offset: int, value: object) -> model.Field:
-        operand = (
-            self._operand(value) if isinstance(value, Expr | PlanArray | model.TensorMap) else None
-        )
-        match operand:
-            case model.View() if dtype.name in ("uint64", "int64"):
-                return model.Field(name, offset, None, operand)
-            case None if value is None and dtype.name in ("uint64", "int64"):
-                value = 0  # a null pointer, as for an absent array
-            case model.TensorMap() if dtype.itemsize == TENSOR_MAP_NBYTES:
-                return model.Field(name, offset, None, operand)
-            case model.ScalarArgument() if operand.dtype == dtype.name:
-                return model.Field(name, offset, None, operand)
-            case model.Number() if kind_of(dtype) != "struct":
-                return model.Field(name, offset, dtype.name, operand)
-        try:
-            return model.Field(name, offset, None, model.Constant(None, scalar_bytes(value, dtype)))
-        except ArgumentError as error:
-            raise ArgumentError(f"the field {name!r} is {dtype}, {error}") from None
+        return struct_value(dtype_of(dtype), members, self._operand)
 
     def _operand(self, value: Any) -> model.Operand:
         if isinstance(value, model.TensorMap) and max(value.box) > _MAX_BOX:
