@@ -14,21 +14,21 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 import triton
+from triton_gemm_op import matmul, op
 from tuning import run_cold
 
 import kernelrig as kr
 
-OP_FILE = Path(__file__).parents[1] / "examples/triton_matmul/matmul.py"
-sys.path.append(str(OP_FILE.parent))
-from matmul_kernel import matmul  # noqa: E402
-
+OP_FILE = Path(__file__).with_name("triton_gemm_op.py")
 ROWS, SIDE = (4096, 1024, 256, 64), 4096
-ROUNDS, BATCH = 7, 300
+ROUNDS, BATCH = 16, 300
 IN_CUDA = """
 #include <cuda_fp16.h>
-extern "C" __global__ void row(const half* a, const half* b, half* c, int m, int n, int k) {
+extern "C" __global__ void
+row(const half* a, const half* b, half* c, int m, int n, int k, void*, void*) {
     float total = 0;
     for (int i = 0; i < k; ++i)
         total += float(a[blockIdx.x * k + i]) * float(b[i * n + threadIdx.x]);
@@ -64,7 +64,7 @@ def autotune():
 
 def tune(results):
     shapes = [f"--shape=m={m},n={SIDE},k={SIDE}" for m in ROWS]
-    command = ["-m", "kernelrig", "tune", OP_FILE, "--plan=aligned", *shapes, "--json"]
+    command = ["-m", "kernelrig", "tune", OP_FILE, "--plan=specialised", *shapes, "--json"]
     seconds, document = run_cold(*command, "--results", results)
     candidates = [each for problem in document["problems"] for each in problem["candidates"]]
     valid = sum(each["status"] == "ok" for each in candidates)
@@ -76,19 +76,27 @@ def shipped(results):
 
 
 def shipped_from_cuda(results):
-    """An op with the same arguments, whose kernel is not Triton's."""
+    """An op whose kernel is not Triton's, and has the same parameters."""
     sizes = {"a": ("m", "k"), "b": ("k", "n")}
     args = {name: kr.In("float16", *shape) for name, shape in sizes.items()}
-    op = kr.Op("matmul", kr.Source(text=IN_CUDA), args=args | {"c": kr.Out("float16", "m", "n")})
-    op.plan()(lambda p, a, b, c, m, n, k: p.launch("row", a, b, c, m, n, k, grid=m, block=n))
-    op.reference()(lambda a, b: a.astype("float32") @ b.astype("float32"))
-    kr.tune.tune(op, {"m": 16, "n": 16, "k": 16}, results=results)
+    other = kr.Op("matmul", kr.Source(text=IN_CUDA), args=args | {"c": kr.Out("float16", "m", "n")})
+
+    @other.plan()
+    def rows(p, a, b, c, m, n, k):
+        p.launch("row", a, b, c, m, n, k, None, None, grid=m, block=n)
+
+    other.reference()(lambda a, b: a.astype("float32") @ b.astype("float32"))
+    kr.tune.tune(other, {"m": 16, "n": 16, "k": 16}, results=results)
     return shipped(results)
 
 
 def in_turns(measure, calls, rounds):
-    times = [[measure(call) for call in calls] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
+    """Each round starts with another call, as a card that warms up favours the first."""
+    times = [[] for _ in calls]
+    for turn in range(rounds):
+        for index in np.roll(range(len(calls)), turn):
+            times[index].append(measure(calls[index]))
+    return [statistics.median(each) for each in times]
 
 
 def cold_us(calls, a, b, c):
@@ -117,18 +125,26 @@ def main(folder):
     print(f"kernelrig tune: {seconds:.1f} s, with {valid} candidates found valid")
     print(f"@triton.autotune: {peer_seconds:.1f} s, or {peer_seconds / seconds:.1f}x that\n")
 
-    op = shipped(folder / "triton.db")
-    print("| m | Winner | Shipped, µs | Over Triton's launcher | Triton's winner | Over that |")
-    print("|---:|---|---:|---:|---|---:|")
+    lib = shipped(folder / "triton.db")
+    print(
+        "| m | Winner | Shipped, µs | Over Triton's launcher | Triton's winner | Over that |",
+        end="",
+    )
+    print(" No guard on m |\n|---:|---|---:|---:|---|---:|---:|")
     for m, our, their in zip(ROWS, ours, theirs, strict=True):
-        calls = [op, launcher(matmul.fn, our), launcher(matmul.fn, their)]
-        time_us, same_us, their_us = cold_us(calls, *operands(m))
+        calls = [
+            lib,
+            launcher(matmul.fn, our),
+            launcher(matmul.fn, their),
+            op.build("aligned", our),
+        ]
+        time_us, same_us, their_us, unguarded_us = cold_us(calls, *operands(m))
         print(
             f"| {m} | {spelled(our)} | {time_us:.1f} | {time_us / same_us:.3f} "
-            f"| {spelled(their)} | {time_us / their_us:.3f} |"
+            f"| {spelled(their)} | {time_us / their_us:.3f} | {unguarded_us / time_us:.3f} |"
         )
 
-    calls = [op, shipped_from_cuda(folder / "cuda.db"), launcher(matmul.fn, ours[-1])]
+    calls = [lib, shipped_from_cuda(folder / "cuda.db"), launcher(matmul.fn, ours[-1])]
     print("\nThe host's cost of a call, at 16 x 16 x 16, µs:")
     names = "shipped, from Triton", "shipped, from CUDA", "Triton's launcher, with no autotuner"
     for name, time_us in zip(names, host_us(calls, *operands(16, 16)), strict=True):

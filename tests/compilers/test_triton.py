@@ -1,4 +1,5 @@
 import importlib
+import os
 import pickle
 import re
 import runpy
@@ -11,6 +12,8 @@ from triton_ops import built, matrix_op, traced, triton
 
 import kernelrig as kr
 from kernelrig.compilers import cache, registry
+from kernelrig.ops.fingerprint import fingerprint
+from kernelrig.tune.workers.pickling import pickled_criteria
 
 HELPERS = """\
 import triton
@@ -64,9 +67,16 @@ def load(tmp_path, monkeypatch):
         importlib.invalidate_caches()
         kernel = runpy.run_path(str(folder / "kernel.py"))["kernel"]
         del sys.modules["kernel_helpers"]
-        return matrix_op(lambda p, x, y: p.launch(kernel, x, y, grid=1))
+        op = matrix_op(lambda p, x, y: p.launch(kernel, x, y, grid=1))
+        tuned = triton.autotune([triton.Config({})], key=[])(kernel)
+        op.baseline(on="torch")(lambda x, y: tuned[(1,)](x, y))
+        return op
 
     return load
+
+
+def baseline_of(op):
+    return op._criteria.baselines["torch"].function
 
 
 @pytest.mark.parametrize(
@@ -84,12 +94,25 @@ def test_an_edit_to_a_helper_or_a_global_rebuilds(load, old, new):
     before, after = load(), load(old, new)
     assert traced(before).source_digest != traced(after).source_digest
     assert built(before).binaries[0].code != built(after).binaries[0].code
+    assert fingerprint(baseline_of(before)) != fingerprint(baseline_of(after))
 
 
 def test_a_move_or_a_comment_leaves_the_binary_as_it_was(load):
     before, after = load(), load("    return value", "    # a remark\n    return value")
     assert traced(before).source_digest == traced(after).source_digest
     assert built(before).binaries == built(after).binaries
+    assert fingerprint(baseline_of(before)) == fingerprint(baseline_of(after))
+
+
+def test_a_baseline_may_launch_the_kernel_with_triton(load):
+    op = load("kernel_helpers.shifted(value) * kernel_helpers.SHIFT", "value")
+    function = pickle.loads(pickled_criteria(op)).baselines["torch"].function
+    kernel = function.__closure__[0].cell_contents.fn
+    source = triton.compiler.ASTSource(kernel, {"x": "*fp16", "y": "*fp16"})
+    target = triton.backends.compiler.GPUTarget("cuda", 80, 32)
+    with triton.knobs.cache.scope():
+        triton.knobs.cache.dir = os.environ["KERNELRIG_CACHE"]
+        assert "rsqrt" in triton.compile(source, target).asm["ptx"]
 
 
 def test_the_key_covers_triton_s_version_and_settings(monkeypatch):

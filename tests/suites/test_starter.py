@@ -45,3 +45,11 @@ def test_the_command_says_what_to_do_next(tmp_path, monkeypatch):
     result = CliRunner().invoke(app, ["init", "my ops/blur"])
     assert "kernelrig check 'my ops/blur.py' --shape n=1000" in result.stdout
     assert (tmp_path / "my ops/blur.cu").exists()
+
+
+def test_the_triton_starter_is_one_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert CliRunner().invoke(app, ["init", "axpy", "--language", "triton"]).exit_code == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["axpy.py"]
+    with pytest.raises(kr.ArgumentError, match="unknown language 'trition': did you mean 'triton'"):
+        init("other", tmp_path, language="trition")

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernelrig.ops.imports import imported_by, is_installed
+from kernelrig.ops.triton import in_user_code
 
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _ABOUT_A_CLASS = (
@@ -136,6 +137,8 @@ def _members(value: object, names: tuple[str, ...], home: str | None) -> list[ob
         case types.ModuleType():
             is_open = is_users(value) or _package(value.__name__) == home
             return [value.__name__, *(vars(value).get(name) for name in names if is_open)]
+    if (parts := in_user_code.hashed_parts(value)) is not None:
+        return parts
     owner = sys.modules.get((value if isinstance(value, type) else type(value)).__module__)
     if owner is None or is_users(owner) or isinstance(value, types.SimpleNamespace):
         attributes = getattr(value, "__dict__", {}).items()

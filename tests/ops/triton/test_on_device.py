@@ -96,3 +96,10 @@ def test_what_ships_needs_no_triton(gpu, tmp_path):
     kr.tune.tune(op, {"n": 100_000}, results=tmp_path / "runs.db")
     (bundle,) = kr.ship.ship(tmp_path / "runs.db", tmp_path / "axpy.krig").files
     subprocess.run([sys.executable, "-c", WITHOUT_TRITON, bundle], check=True)
+
+
+def test_a_baseline_may_use_triton_s_own_launcher(gpu, torch):
+    op, kernel = matrix_op(triton_ops.plain_copy), triton.autotune([triton.Config({})], [])(copy)
+    op.baseline(on="torch")(lambda x, y, m, n: kernel[(triton.cdiv(m * n, 512),)](x, y, m * n))
+    (problem,) = kr.tune.tune(op, {"m": 255, "n": 1023}, device=gpu).problems
+    assert problem.baseline_us

@@ -72,7 +72,7 @@ class _Capture:
         decorators = next(i for i, text in enumerate(jitted.raw_src) if text.split()[:1] == ["def"])
         line = jitted.starting_line_number + decorators
         try:
-            scope = self._members(visible, _global_paths(jitted.src))
+            scope = self._members(visible, global_paths(jitted.src))
         except ArgumentError as error:
             raise ArgumentError(f"{jitted.__name__} ({file}:{line}) uses {error}") from None
         return Function(
@@ -166,7 +166,7 @@ def _imported(value: object) -> Imported | None:
 
 
 @functools.lru_cache(maxsize=256)
-def _global_paths(source: str) -> frozenset[_Path]:
+def global_paths(source: str) -> frozenset[_Path]:
     """The names that a function reads from outside itself, with the attributes that it takes."""
     (function,) = ast.parse(source).body
     assert isinstance(function, ast.FunctionDef)

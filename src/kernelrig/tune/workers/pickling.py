@@ -12,12 +12,15 @@ import cloudpickle
 from kernelrig.errors import OpError
 from kernelrig.ops.fingerprint import is_users
 from kernelrig.ops.op import Op
+from kernelrig.ops.triton import in_user_code
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, CodeType):  # cloudpickle would drop its file's name, which errors need
             return marshal.loads, (marshal.dumps(value),)
+        if in_user_code.is_jitted(value):
+            return in_user_code.reduced(value)
         return super().reducer_override(value)
 
 
