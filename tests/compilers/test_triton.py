@@ -22,8 +22,8 @@ import triton.language as tl
 SHIFT = tl.constexpr(1.0)
 
 @triton.jit
-def shifted(value):
-    return value + SHIFT
+def shifted(value, times: tl.constexpr = 7):
+    return (value + SHIFT) * times
 """
 KERNEL = """\
 import enum, math
@@ -86,6 +86,7 @@ def baseline_of(op):
         ("constexpr(1.0)", "constexpr(5.0)"),
         ("constexpr(2.0)", "constexpr(5.0)"),
         ("constexpr(3.0)", "constexpr(5.0)"),
+        ("= 7", "= 9"),
         ("4096", "16384"),
         ("tl.float32", "tl.float64"),
     ],
@@ -98,7 +99,7 @@ def test_an_edit_to_a_helper_or_a_global_rebuilds(load, old, new):
 
 
 def test_a_move_or_a_comment_leaves_the_binary_as_it_was(load):
-    before, after = load(), load("    return value", "    # a remark\n    return value")
+    before, after = load(), load("    return (value", "    # a remark\n    return (value")
     assert traced(before).source_digest == traced(after).source_digest
     assert built(before).binaries == built(after).binaries
     assert fingerprint(baseline_of(before)) == fingerprint(baseline_of(after))
@@ -129,14 +130,26 @@ def test_an_error_gives_the_line_in_the_user_s_helper(load):
         built(load("value + SHIFT", "value + tl.arange(0, 3)"))
     first, code, caller = str(raised.value).splitlines()
     assert re.search(r"kernel_helpers.py:8: error: .*power of 2", first)
-    assert code.strip() == "return value + tl.arange(0, 3)"
+    assert code.strip() == "return (value + tl.arange(0, 3)) * times"
     assert caller.endswith("kernel.py:22")
 
 
-def test_a_failure_after_the_front_end_names_the_kernel(load):
-    assembly = 'tl.inline_asm_elementwise("bad $0;", "=f,f", [value], tl.float32, True, 1)'
-    with pytest.raises(kr.CompileError, match=r"(?s)kernel.py:19: error: .*'bad'"):
-        built(load("value + SHIFT", assembly))
+def test_a_bad_call_of_a_helper_gives_the_caller_s_line(load):
+    with pytest.raises(kr.CompileError, match=r"kernel.py:22: error: .*noinline"):
+        built(load("@triton.jit\ndef shifted", "@triton.jit(noinline=True)\ndef shifted"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ('"bad $0;", "=f,f", [value], tl.float32, True, 1', r"(?s)kernel.py:19: error: .*'bad'"),
+        ('"", "=f,f", [value], tl.float32, True, 3', r"kernel_helpers.py:8:\d+: error: .*packed"),
+    ],
+)
+def test_a_failure_after_the_front_end_has_a_line_and_no_dump(load, capfd, arguments, message):
+    with pytest.raises(kr.CompileError, match=message):
+        built(load("value + SHIFT", f"tl.inline_asm_elementwise({arguments})"))
+    assert capfd.readouterr() == ("", "")
 
 
 def test_a_global_that_cannot_be_sent_is_named(load):

@@ -83,6 +83,9 @@ class _Capture:
             noinline=bool(getattr(jitted, "noinline", False)),
             annotations={p.name: p.annotation for p in getattr(jitted, "params", ())},
             defaults=tuple(map(self.value, jitted.fn.__defaults__ or ())),
+            keyword_defaults={
+                n: self.value(v) for n, v in (jitted.fn.__kwdefaults__ or {}).items()
+            },
             scope=scope,
         )
 

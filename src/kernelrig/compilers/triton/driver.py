@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from kernelrig import _extras
 from kernelrig.abi import targets
 from kernelrig.abi.signature import Binary, Signature, digest_of
@@ -64,6 +66,14 @@ def option_names(arch: str) -> frozenset[str]:
 
 
 def build(unit: Unit) -> Binary:
+    try:
+        return _build(unit)
+    except diagnostics.PassError:
+        _build(replace(unit, line_info=True))  # it fails too, and can say where
+        raise
+
+
+def _build(unit: Unit) -> Binary:
     from kernelrig.abi.objects import read_objects  # slow to import
 
     assert isinstance(unit, TritonUnit)
@@ -74,7 +84,7 @@ def build(unit: Unit) -> Binary:
         triton.knobs.compilation.disable_line_info = not unit.line_info
         restored = Restored(triton, functions, in_place=unit.line_info)
         arguments = restored.value(unit.arguments)
-        options = {name: restored.value(value) for name, value in unit.options.items()}
+        options = restored.value(unit.options)
         source = _source(restored.functions[0], arguments)
         metadata, assembly, code = _run_stages(source, _backend(unit.arch), options)
     (found,) = read_objects(code)

@@ -3,6 +3,7 @@
 import __future__
 
 import importlib
+import inspect
 import linecache
 import types
 from collections.abc import Sequence
@@ -20,11 +21,6 @@ from kernelrig.compilers.triton.unit import (
 )
 
 
-def file_name(index: int) -> str:
-    """What Triton takes for the file of a function, so that no binary depends on a real path."""
-    return f"<function {index}>"
-
-
 class Restored:
     """The functions of a snapshot, each with globals of its own.
 
@@ -35,8 +31,10 @@ class Restored:
         self._constructed: dict[str, object] = {}
         self.functions = [_declared(triton, *each, in_place) for each in enumerate(functions)]
         for jitted, function in zip(self.functions, functions, strict=True):
-            jitted.fn.__globals__.update({n: self.value(v) for n, v in function.scope.items()})
-            jitted.fn.__defaults__ = tuple(map(self.value, function.defaults))
+            jitted.fn.__globals__.update(self.value(function.scope))
+            jitted.fn.__defaults__ = self.value(function.defaults)
+            jitted.fn.__kwdefaults__ = self.value(function.keyword_defaults)
+            jitted.signature = inspect.signature(jitted.fn)
 
     def value(self, captured: object) -> Any:
         match captured:
@@ -45,7 +43,7 @@ class Restored:
                 return getattr(imported, name) if name else imported
             case Namespace(members):
                 namespace = types.ModuleType("captured")
-                vars(namespace).update({name: self.value(v) for name, v in members.items()})
+                vars(namespace).update(self.value(members))
                 return namespace
             case FunctionIndex(index):
                 return self.functions[index]
@@ -57,12 +55,15 @@ class Restored:
                 return replace(captured, value=self.value(captured.value))
             case tuple():
                 return tuple(map(self.value, captured))
+            case dict():
+                return {name: self.value(member) for name, member in captured.items()}
         return captured
 
 
 def _declared(triton: Any, index: int, function: Function, in_place: bool) -> Any:
     """The function with no globals yet: functions may refer to each other."""
-    file, line = (function.file, function.line) if in_place else (file_name(index), 1)
+    # A made-up name keeps the user's path out of the binary.
+    file, line = (function.file, function.line) if in_place else (f"<function {index}>", 1)
     source = "\n" * (line - 1) + function.source
     module = compile(source, file, "exec", __future__.annotations.compiler_flag)
     code = [each for each in module.co_consts if isinstance(each, types.CodeType)][-1]

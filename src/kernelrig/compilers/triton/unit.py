@@ -9,6 +9,7 @@ import functools
 from typing import TypeAlias
 
 import msgspec
+from msgspec.structs import replace
 
 from kernelrig.abi.signature import digest_of
 from kernelrig.compilers.snapshot import Snapshot
@@ -84,6 +85,7 @@ class Function(msgspec.Struct, frozen=True):
     noinline: bool
     annotations: dict[str, str]
     defaults: tuple[Captured, ...]
+    keyword_defaults: dict[str, Captured]
     scope: dict[str, Captured]
 
 
@@ -92,9 +94,11 @@ class TritonSnapshot(Snapshot, frozen=True, dict=True):
 
     @functools.cached_property
     def content_digest(self) -> str:
-        return digest_of(
-            [(_without_layout(f.source), f.noinline, f.defaults, f.scope) for f in self.functions]
+        unplaced = (
+            replace(each, source=_without_layout(each.source), file="", line=0)
+            for each in self.functions
         )
+        return digest_of(*unplaced)
 
 
 class TritonUnit(Unit, frozen=True):

@@ -30,6 +30,9 @@ def bind(
     """`constants` are the tunables and statics. Each fills what has its name and is left open."""
     jitted = decorators.bare(kernel)
     title, parameters, options = jitted.__name__, jitted.arg_names, option_names(arch)
+    for index, parameter in enumerate(jitted.signature.parameters.values()):
+        if parameter.kind == parameter.VAR_POSITIONAL and len(args) >= index:
+            args = [*args[:index], tuple(args[index:])]
     if len(args) > len(parameters):
         raise ArgumentError(f"{title} takes {len(parameters)} arguments, got {len(args)}")
     by_position = dict(zip(parameters, args, strict=False))
