@@ -60,3 +60,14 @@ def test_the_passes_share_one_spare_array(device):
 def test_it_relies_on_no_scratch_being_zero(device):
     shape = {"n": 5000, "T": "float32"}
     assert_valid(builtin("sort"), shape, device=device, plan="tiled", config={"ITEMS": 7})
+
+
+@pytest.mark.parametrize("config", [{"ITEMS": 7}, {"DIGIT_BITS": 8}, {"DIGIT_BITS": 11}], ids=str)
+def test_it_sorts_in_place(device, config):
+    if "DIGIT_BITS" in config and device.info.kind != "cpu":
+        pytest.skip("that plan is for CPUs")
+    keys = np.random.default_rng(0).integers(0, 2**32, 100_000, np.uint32)
+    both = device.array(keys)
+    assert np.array_equal(
+        builtin("sort").build(config=config)(both, out=both).numpy(), np.sort(keys)
+    )

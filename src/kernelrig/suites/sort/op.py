@@ -24,14 +24,18 @@ sort = kr.Op(
 def _passes(
     p: Planner, keys: PlanArray, out: PlanArray, digit_bits: int
 ) -> Iterator[tuple[int, PlanArray, PlanArray]]:
-    """The shift, source and target of each pass: to and fro between `out` and a spare array."""
+    """The shift, source and target of each pass: to and fro between a spare array and `out`.
+
+    The first pass always writes the spare, so that `out` may be `keys`.
+    """
     p.require(keys.size < 2**32)  # positions are 32-bit
-    shifts = range(0, 32, digit_bits)
     source = keys
-    for shift, passes_left in zip(shifts, reversed(range(len(shifts))), strict=True):
-        target = p.scratch(keys.dtype, keys.size, name=f"spare{shift}") if passes_left % 2 else out
+    for index, shift in enumerate(range(0, 32, digit_bits)):
+        target = out if index % 2 else p.scratch(keys.dtype, keys.size, name=f"spare{shift}")
         yield shift, source, target
         source = target
+    if source is not out:
+        p.copy(out, source)
 
 
 @sort.plan(
