@@ -17,9 +17,11 @@ from kernelrig.errors import FormatError
 
 KNOWN = frozenset(
     {
+        "broadcast probes",
         "compiled launches",
         "float arithmetic",
         "host calls",
+        "in-place probes",
         "launch attributes",
         "leading axes",
         "optional arguments",

@@ -147,7 +147,9 @@ def test_booleans_and_scalars_that_are_not_finite_are_tuned_and_served(best, tmp
         "y": kr.Out("float32", 1),
     }
     op = kr.Op("cap", source(text), args=args, static={"UP": [False, True]})
-    op.plan(FAST=[True])(lambda p, x, y, hi: p.launch("cap", x, y, hi, grid=1, block=1))
+    op.plan(FAST=[True])(
+        lambda p, x, y, hi, FAST: p.launch("cap", x, y, hi, grid=1, block=1 * FAST)
+    )
     op.reference()(lambda x, hi, UP: np.fmin(x, hi) + UP)
     kr.tune.tune(op, [{}, {"UP": "True"}], device=best, results=tmp_path / "runs.db")
     cap = kr.load(kr.ship.ship(tmp_path / "runs.db", tmp_path / "ops.krig").files[0]).cap

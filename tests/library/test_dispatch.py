@@ -190,7 +190,8 @@ def test_a_fault_still_counts_once_its_problem_has_been_tuned_again(best, tmp_pa
     files = [tmp_path / "runs.db", tmp_path / later]
     kr.tune.tune(shipped.capped(200_000), [{"n": 64}, {"n": other}], device=best, results=files[0])
     kr.tune.tune(shipped.capped(1 << 30), {"n": other}, device=best, results=files[1])
-    capped = kr.load(kr.ship.ship(files, tmp_path / "ops.krig").files[0]).capped
+    with pytest.warns(UserWarning, match="n=64 was tuned with an older source"):
+        capped = kr.load(kr.ship.ship(files, tmp_path / "ops.krig").files[0]).capped
     assert "exact, tuned at n=64" in capped.explain(best.zeros(64))
     assert f"nearest, tuned at n={other}" in capped.explain(best.zeros(65))
 

@@ -63,7 +63,7 @@ class TestOneRun:
         assert not any(each.tied for each in others if each.plan != "sound")
 
     def test_the_reference_is_computed_once_though_workers_were_lost(self, run):
-        assert run[1] == ["1000"]
+        assert run[1] == ["1000"] * 4  # for the problem's data, and for the audit's three sets
 
     def test_the_command_reproduces_a_failure(self, run):
         failure = run[0]["faulty FAULT=wrong"]

@@ -11,7 +11,7 @@ MULTIPLYING, ADDING = {"multiplying 32", "multiplying 64"}, {"adding 32", "addin
 
 
 def test_an_edit_invalidates_what_it_touches_and_nothing_else(best, tmp_path, monkeypatch):
-    monkeypatch.setattr(coverage, "probe", lambda bench, problem, setting, ranked: ranked)
+    monkeypatch.setattr(coverage, "probe", lambda *others: others[-1])
     folder = copy_of_ops(tmp_path)
 
     def redone(file=None, old=None, new=None, status="ok"):

@@ -78,6 +78,12 @@ def check(
     guard_pages: Annotated[
         bool, Option("--guard-pages", help="Catch stray reads with unmapped memory (CUDA).")
     ] = False,
+    strict: Annotated[
+        bool, Option("--strict", help="Exit with 1 for a warning too, as on large values.")
+    ] = False,
+    dump: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Save each failure's arrays there, as .npz.")
+    ] = None,
     compile_only: Annotated[
         bool, Option("--compile-only", help="Run nothing: compile, and check the launches.")
     ] = False,
@@ -92,7 +98,7 @@ def check(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Validate every configuration, and time none."""
+    """Validate and audit every configuration, and time none."""
     loaded, fixed = parsing.op_named(op), parsing.parse_values(config or ())
     if compile_only:
         shapes = [parsing.parse_values([text]) for text in shape or ()]
@@ -112,11 +118,14 @@ def check(
             pattern=pattern,
             seed=seed,
             guard_pages=guard_pages,
+            dump=dump,
             timeout=timeout,
             progress=listener,
         )
     statuses = [{each.status for each in p.candidates} - {"skipped"} for p in results.problems]
-    _finish(results, json=json, timed=False, passed=all(found == {"ok"} for found in statuses))
+    is_warned = any(each.warnings for p in results.problems for each in p.candidates)
+    passed = all(found == {"ok"} for found in statuses) and not (strict and is_warned)
+    _finish(results, json=json, timed=False, passed=passed)
 
 
 def _report_compiled(entries: list[tuning.Compiled], json: bool) -> None:

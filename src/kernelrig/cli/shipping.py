@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from kernelrig.cli.output import Json, complain, print_json, print_table, say
 from kernelrig.errors import ArgumentError
-from kernelrig.plan.coverage import Coverage
+from kernelrig.plan.coverage import Coverage, larger_scalar
 from kernelrig.tune.results import format_values
 
 app = typer.Typer()
@@ -29,7 +29,7 @@ def _reach(coverage: Coverage | None) -> str:
     if coverage is None or "sizes" in coverage.failed:
         return "its own shape only"
     limits = [*coverage.failed, *(f"another {name}" for name in coverage.pinned)]
-    limits += [f"a larger {name}" for name in coverage.capped]
+    limits += [*map(larger_scalar, coverage.capped), *(coverage.not_in_place or ())]
     return "other shapes too" + (f", except: {', '.join(limits)}" if limits else "")
 
 

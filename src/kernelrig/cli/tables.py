@@ -4,7 +4,7 @@ import collections
 from collections.abc import Sequence
 
 from kernelrig.cli.output import print_table, say
-from kernelrig.plan.coverage import Coverage
+from kernelrig.plan.coverage import Coverage, larger_scalar
 from kernelrig.tune import Candidate, Compiled, ProblemResult, Results
 from kernelrig.tune.results import format_values
 
@@ -97,7 +97,7 @@ def _print_remarks(problems: Sequence[ProblemResult]) -> None:
             if any_cold and not best.timing.cold:
                 remarks.append(f"its time is not a cold one: {best.timing.reason}")
             coverage = best.coverage or Coverage({})
-            larger = {f"a larger {name}": detail for name, detail in coverage.capped.items()}
+            larger = {larger_scalar(name): detail for name, detail in coverage.capped.items()}
             failed = [*coverage.failed.items(), *larger.items()]
             for detail, kind in {detail: kind for kind, detail in reversed(failed)}.items():
                 remarks.append(
@@ -108,10 +108,13 @@ def _print_remarks(problems: Sequence[ProblemResult]) -> None:
         for remark in remarks:
             say(f"{problem}: {remark}", "yellow")
         for candidate in problem.candidates:
+            for text in candidate.warnings:
+                causes["warning", text].append(candidate)
             if candidate.failed or candidate.reproduce:
                 causes[candidate.status, candidate.detail].append(candidate)
     for (status, detail), (first, *others) in causes.items():
-        say(f"\n{status}: {first}" + (f", and {len(others)} more alike" if others else ""), "red")
+        title = f"\n{status}: {first}" + (f", and {len(others)} more alike" if others else "")
+        say(title, "yellow" if status == "warning" else "red")
         say("\n".join(f"  {line}" for line in detail.splitlines()))
         for candidate in (first, *others):
             if candidate.reproduce:

@@ -26,7 +26,8 @@ cdef class Route:
 
 cdef struct Call:
     uint64_t slots[MAX_SLOTS]
-    uint64_t key[MAX_SLOTS * KEY_WORDS_PER_ARRAY]
+    uint64_t spans[MAX_SLOTS]  # the bytes from each array's first element to the end of its last
+    uint64_t key[MAX_SLOTS * KEY_WORDS_PER_ARRAY + 2]
     Py_ssize_t key_words
     PyObject* stream_reader  # of the first framework array; `readers` keeps it alive
 
@@ -35,10 +36,10 @@ cdef inline bint add_to_key(Call* call, Py_ssize_t slot, object array) except -1
     cdef DLTensor tensor
     cdef Reader reader = reader_of(array)
     cdef uint64_t* words = call.key + call.key_words
-    cdef uint64_t low_bits
+    cdef uint64_t low_bits, count = 1, reach = 1
     cdef int axis
     if array is None:  # an absent array; for any other, Python stores no route
-        call.slots[slot] = words[0] = 0
+        call.slots[slot] = call.spans[slot] = words[0] = 0
         call.key_words += 1
         return True
     holder = read_array(reader, array, &tensor)
@@ -53,10 +54,32 @@ cdef inline bint add_to_key(Call* call, Py_ssize_t slot, object array) except -1
     for axis in range(tensor.ndim):
         words[4 + 2 * axis] = tensor.shape[axis]
         words[5 + 2 * axis] = -1 if tensor.strides == NULL else tensor.strides[axis]
+        count *= tensor.shape[axis]
+        reach += (tensor.shape[axis] - 1) * words[5 + 2 * axis]
+    if count == 0 or tensor.strides == NULL:
+        reach = count
+    call.spans[slot] = reach * ((tensor.dtype >> 8 & 0xFF) * (tensor.dtype >> 16) >> 3)
     call.key_words += 4 + 2 * tensor.ndim
     if call.stream_reader == NULL and not reader.own:
         call.stream_reader = <PyObject*>reader
     return True
+
+
+cdef inline uint64_t overlaps_of(const Call* call, Py_ssize_t count, uint64_t written) noexcept:
+    """A hash of how far apart each pair of overlapping arrays starts, where one is `written`."""
+    cdef uint64_t mixed = 0, apart
+    cdef Py_ssize_t one, other
+    for one in range(count):
+        if not written >> one & 1:
+            continue
+        for other in range(count):
+            apart = call.slots[other] - call.slots[one]
+            if other == one or not call.spans[one] or not call.spans[other]:
+                continue
+            if apart < call.spans[one] or -apart < call.spans[other]:
+                mixed = (mixed ^ <uint64_t>(1 + one * MAX_SLOTS + other)) * GOLDEN
+                mixed = (mixed ^ mixed >> 32 ^ apart) * GOLDEN
+    return mixed
 
 
 cdef inline uint64_t address_of(object array) except? 0:
@@ -75,6 +98,7 @@ cdef class Dispatcher(Callable):
     cdef Number numbers[MAX_SLOTS]
     cdef bint keyed[MAX_SLOTS]
     cdef uint64_t key_version  # rises when a scalar joins the key, so that older routes never match
+    cdef uint64_t written  # a bit for each slot that the op writes
     cdef tuple keywords, defaults, returned
     cdef Py_ssize_t inputs, outputs
     cdef list recent  # (key, route) by a cheap hash: a hit builds no bytes object for `_routes`
@@ -94,6 +118,8 @@ cdef class Dispatcher(Callable):
         self.keywords = tuple(map(sys.intern, names))
         self.defaults = tuple([entry[2] for entry in inputs])
         self.inputs, self.outputs, self.returned = len(inputs), outputs, returned
+        for slot in (*returned, *range(len(inputs), len(inputs) + outputs)):
+            self.written |= <uint64_t>1 << <int>slot
 
     def _key_on_input(self, size_t index):
         """Make the value of a scalar part of the key."""
@@ -113,7 +139,7 @@ cdef class Dispatcher(Callable):
                 if not add_to_key(call, index, value):
                     return False
                 continue
-            call.slots[index] = 0
+            call.slots[index] = call.spans[index] = 0
             if not pack_number(&self.numbers[index], value, <char*>&call.slots[index]):
                 return False
             if self.keyed[index]:
@@ -129,6 +155,9 @@ cdef class Dispatcher(Callable):
                 for index in range(self.outputs):
                     if not add_to_key(call, self.inputs + index, (<tuple>out)[index]):
                         return False
+        index = self.inputs if out is None else self.inputs + self.outputs
+        call.key[call.key_words] = overlaps_of(call, index, self.written)
+        call.key_words += 1
         return workspace is None or add_to_key(call, self.inputs + self.outputs, workspace)
 
     cdef inline object find(self, const Call* call):

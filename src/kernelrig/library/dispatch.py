@@ -2,7 +2,9 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
 
 from kernelrig.abi import targets
 from kernelrig.abi.signature import Binary
@@ -11,8 +13,9 @@ from kernelrig.launch.module import Module
 from kernelrig.library.bundle import Entry, Row
 from kernelrig.memory.device import Device
 from kernelrig.plan.call import CallableOp, Resolved, resolve
-from kernelrig.plan.coverage import refusal
+from kernelrig.plan.coverage import in_place_name, in_place_pairs, refusal
 from kernelrig.plan.executable import Executable, failed_guard
+from kernelrig.plan.interface import Interface
 from kernelrig.plan.terms import Values, same_value
 
 _REASONS_SHOWN = 6
@@ -94,7 +97,8 @@ class ShippedOp(CallableOp):
             )
             if reason is None:
                 try:
-                    return resolve(self._executable(device, row.variant), env, self._why(row, env))
+                    found = resolve(self._executable(device, row.variant), env, self._why(row, env))
+                    return replace(found, warnings=tuple(self._doubts(row, env)))
                 except ArgumentError as error:  # a limit, a range or an alignment
                     reason = str(error)
             reasons[f"\n  {variant}: {reason}"] = None
@@ -105,6 +109,21 @@ class ShippedOp(CallableOp):
             f"suit one of these.{listed}"
         )
 
+    def _doubts(self, row: Row, env: Values) -> Iterator[str]:
+        """What a call asks of a variant that neither tuning nor its probes did."""
+        interface, variant = self._interface, self._entry.variants[row.variant]
+        if bits := _index_bits(interface, env):
+            tuned = (each.values for each in self._entry.rows if each.variant == row.variant)
+            if bits > max(_index_bits(interface, values) for values in tuned):
+                yield (
+                    f"{variant} has never run on an array of over 2^{bits} elements, where a "
+                    "32-bit index overflows silently: tune the op at such a size and ship it again"
+                )
+        if row.coverage is None:
+            pairs = (in_place_name(*pair) for pair in in_place_pairs(interface, env))
+            for pair in (pair for pair in pairs if pair in env):
+                yield f"{variant} was not probed, and may not be able to write {pair}"
+
     def _why(self, row: Row, env: Values) -> str:
         sizes = {name: row.values[name] for name in self._interface.sizes}
         match = "exact" if all(env[name] == size for name, size in sizes.items()) else "nearest"
@@ -113,6 +132,13 @@ class ShippedOp(CallableOp):
             f"tuned at {_spelled(sizes)} ({row.time_us:.4g} µs on {row.device})"
             f"{', with an older source or driver' if row.outdated else ''}"
         )
+
+
+def _index_bits(interface: Interface, values: Values) -> int:
+    """31 or 32 if an array reaches past what a signed, or an unsigned, index can; else 0."""
+    layouts = (spec.layout(values) for spec in interface.present(values))
+    count = max(max(each.size, each.span_nbytes // each.dtype.itemsize) for each in layouts)
+    return 32 if count > 2**32 else 31 if count > 2**31 else 0
 
 
 def _spelled(values: Values) -> str:

@@ -18,7 +18,7 @@ from kernelrig.ops.built import BuiltOp
 from kernelrig.ops.configs import Configs, split_configs
 from kernelrig.ops.imports import is_installed
 from kernelrig.ops.planner import Sources
-from kernelrig.ops.reference import Criteria, Reference
+from kernelrig.ops.reference import Criteria, Reference, Validator, before_update
 from kernelrig.ops.tracing import Algorithm
 from kernelrig.ops.user_code import UserFunction, name_of
 from kernelrig.plan.call import CallableOp
@@ -153,7 +153,8 @@ class Op:
 
         An op may have one of each kind: torch's is used where torch drives the device. On "plan"
         it is a plan function that is trusted. An element passes within `atol + rtol * |expected|`.
-        `mismatches` is how many may fail that, or below 1, what fraction.
+        `mismatches` is how many may fail that, or below 1, what fraction. A masked element
+        (`np.ma`) may hold anything.
         """
         _refuse_positional("reference", misplaced)
         if on not in ("numpy", "torch", "plan"):
@@ -171,6 +172,29 @@ class Op:
             self._criteria.references[on] = Reference(
                 user_function, rtol, atol, mismatches, allow_nan
             )
+            return function
+
+        return add
+
+    def validator(
+        self, *misplaced: Never, on: Literal["numpy", "torch"] = "numpy"
+    ) -> Callable[[Function], Function]:
+        """Judge outputs for which many answers are right. It makes a reference optional.
+
+        The function asks for inputs, outputs and sizes, and for `x_before` beside a `kr.InOut` x.
+        An AssertionError, or returning False, fails the candidate. Every validator is run.
+        """
+        _refuse_positional("validator", misplaced)
+        if on not in ("numpy", "torch"):
+            raise unknown("kind of validator", on, ("numpy", "torch"))
+        names = self._names("in", "out", "inout")
+        names += [before_update(a.name) for a in self._interface.arrays if a.role == "inout"]
+
+        def add(function: Function) -> Function:
+            # One of the same name is replaced, as when a notebook's cell runs again.
+            name, validators = name_of(function), self._criteria.validators
+            key = name if name.isidentifier() and name != "_" else len(validators)
+            validators[key] = Validator(self._user_function(function, names), on)
             return function
 
         return add

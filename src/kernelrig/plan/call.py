@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import threading
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -20,9 +21,11 @@ from kernelrig.memory import device as devices
 from kernelrig.memory import frameworks, ordering
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.device import Device
+from kernelrig.plan.coverage import in_place_name
 from kernelrig.plan.executable import FULL_ALIGNMENT, Executable, alignment_symbol, environment
 from kernelrig.plan.interface import ArrayLayout, ArraySpec, Interface
 from kernelrig.plan.leading_axes import LeadingAxes
+from kernelrig.plan.overlap import Overlap, overlaps
 from kernelrig.plan.scratch import unshared_layout
 from kernelrig.plan.terms import Value, Values, symbols_in
 
@@ -37,6 +40,7 @@ class Resolved(msgspec.Struct, frozen=True):
     unshared_nbytes: int
     outputs: tuple[ArrayLayout, ...]
     explanation: str
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class _Request:
     device: Device
     arrays: _Arrays
     keyed: tuple[tuple[str, Value], ...]
+    overlaps: tuple[Overlap, ...]
     unkeyed: dict[str, Value] = field(compare=False)
 
 
@@ -73,6 +78,7 @@ class CallableOp(_fast.Dispatcher):
             n for a in interface.arrays for t in a.shape + a.strides for n in symbols_in(t)
         }
         self._keyed: set[str] = set()
+        self._warned: set[str] = set()
         self._resolve = functools.lru_cache(CACHED_CALLS)(self._resolve_anew)
         self._routes_lock = threading.Lock()
         inputs = [
@@ -101,9 +107,10 @@ class CallableOp(_fast.Dispatcher):
     def explain(self, *args: Any, out: Any = None, **named: Any) -> str:
         """Which variant such a call runs, and why; or why none can."""
         try:
-            return self._read(args, named, out).resolved.explanation
+            resolved = self._read(args, named, out).resolved
         except NoVariantError as error:
             return str(error)
+        return "; ".join([resolved.explanation, *resolved.warnings])
 
     def supports(self, *args: Any, out: Any = None, **named: Any) -> bool:
         """Whether such a call would run."""
@@ -133,6 +140,9 @@ class CallableOp(_fast.Dispatcher):
         """A call for which the compiled path has no route. It gets one under `key`, if not None."""
         call = self._read(args, named, out)
         device, resolved, arrays = call.device, call.resolved, dict(call.arrays)
+        for text in (text for text in resolved.warnings if text not in self._warned):
+            warnings.warn(f"{self.__name__}: {text}", RuntimeWarning, stacklevel=2)
+            self._warned.add(text)
         scratch = None if workspace is None else self._workspace(workspace, call)
         used = [*arrays.values(), *([] if scratch is None else [scratch])]
         framework = frameworks.leading(used)
@@ -245,7 +255,9 @@ class CallableOp(_fast.Dispatcher):
             for spec in interface.scalars:
                 group = keyed if spec.name in self._keyed else unkeyed
                 group[spec.name] = spec.rounded(given[spec.name])
-            resolved = self._resolve(_Request(device, described, tuple(keyed.items()), unkeyed))
+            shared = tuple(overlaps(interface, arrays))
+            request = _Request(device, described, tuple(keyed.items()), shared, unkeyed)
+            resolved = self._resolve(request)
         except ArgumentError as error:
             raise type(error)(f"{self.__name__}: {error}") from None
         outputs = tuple(map(leading.expanded, interface.outputs, resolved.outputs))
@@ -256,7 +268,15 @@ class CallableOp(_fast.Dispatcher):
         numbers = dict(request.keyed) | request.unkeyed
         values = interface.bind({name: layout for name, layout, _ in arrays}, numbers)
         values |= {alignment_symbol(name): alignment for name, _, alignment in arrays}
-        return self._select(device, environment(interface, values, device.info))
+        values |= {in_place_name(o.written, o.other): 1 for o in request.overlaps if o.in_place}
+        resolved = self._select(device, environment(interface, values, device.info))
+        unprobed = (
+            f"{each.written!r} is written and overlaps {each.other!r}, which was never validated: "
+            "give it memory of its own, unless the kernel is known to allow this"
+            for each in request.overlaps
+            if not each.in_place
+        )
+        return msgspec.structs.replace(resolved, warnings=(*resolved.warnings, *unprobed))
 
     def _select(self, device: Device, env: Values) -> Resolved:
         """What runs a call with these values. It must `_key_on` any scalar that it reads."""

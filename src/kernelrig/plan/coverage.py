@@ -9,7 +9,7 @@ from kernelrig.plan.executable import FULL_ALIGNMENT, alignment_symbol
 from kernelrig.plan.interface import ArraySpec, Interface
 from kernelrig.plan.terms import Value, Values, evaluate, same_value, solve
 
-Difference: TypeAlias = Literal["sizes", "empty", "strides", "unaligned", "scalars"]
+Difference: TypeAlias = Literal["sizes", "empty", "strides", "broadcast", "unaligned", "scalars"]
 
 
 class Coverage(msgspec.Struct, frozen=True):
@@ -17,12 +17,45 @@ class Coverage(msgspec.Struct, frozen=True):
 
     `failed` says what went wrong, for each kind of probe that failed. `pinned` are the sizes and
     scalars that passed only at their tuned value. `capped` says what went wrong when a small scalar
-    was made far larger; such a scalar is served up to twice its tuned value.
+    was made far larger; such a scalar is served up to twice its tuned value. `not_in_place`
+    says why an output may not take the memory of an input. `timed_out` lists those of all these
+    failures that a longer timeout may undo; a bundle does not have it.
     """
 
     failed: dict[Difference, str]
     pinned: tuple[str, ...] = ()
     capped: dict[str, str] = {}
+    not_in_place: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
+    timed_out: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+
+    def _features(self) -> Iterator[str]:
+        if "broadcast" in self.failed:
+            yield "broadcast probes"
+        if self.not_in_place:
+            yield "in-place probes"
+
+
+def larger_scalar(name: str) -> str:
+    return f"a larger {name}"
+
+
+def in_place_name(output: str, source: str) -> str:
+    """The key in `Coverage.not_in_place`, and in the values of a call that does this."""
+    return f"{output} in place of {source}"
+
+
+def in_place_pairs(interface: Interface, values: Values) -> list[tuple[str, str]]:
+    """Each output, with each input that could have the same type and shape."""
+
+    def could_match(output: ArraySpec, source: ArraySpec) -> bool:
+        if len(output.shape) != len(source.shape):
+            return False
+        axes = zip(output.shape, source.shape, strict=True)
+        differ = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in axes)
+        return not differ and output.layout(values).dtype == source.layout(values).dtype
+
+    sources = [spec for spec in interface.present(values) if spec.role == "in"]
+    return [(o.name, s.name) for o in interface.outputs for s in sources if could_match(o, s)]
 
 
 def refusal(
@@ -34,6 +67,9 @@ def refusal(
             return "it was not probed"
         if difference in coverage.failed:
             return f"it failed the probe of {difference}: {coverage.failed[difference]}"
+    for pair, detail in ((coverage and coverage.not_in_place) or {}).items():
+        if pair in env:
+            return f"it cannot write {pair}: {detail}"
     for name in coverage.pinned if coverage else ():
         if not same_value(env[name], tuned[name]):
             return (
@@ -42,7 +78,7 @@ def refusal(
             )
     for name, detail in coverage.capped.items() if coverage else ():
         if abs(float(env[name])) > 2 * abs(float(tuned[name])):
-            return f"it failed the probe of a larger {name}: {detail}"
+            return f"it failed the probe of {larger_scalar(name)}: {detail}"
     return None
 
 
@@ -57,11 +93,23 @@ def differences(interface: Interface, tuned: Values, env: Values) -> Iterator[Di
         usual = with_strides(interface, env, axis_orders(interface, tuned)) if resized else tuned
         if any(env[name] != usual[name] for name in interface.stride_symbols):
             yield "strides"
+        if not _broadcast_axes(interface, env) <= _broadcast_axes(interface, tuned):
+            yield "broadcast"
     alignments = (env.get(alignment_symbol(a.name), FULL_ALIGNMENT) for a in interface.arrays)
     if any(alignment != FULL_ALIGNMENT for alignment in alignments):
         yield "unaligned"
     if not all(same_value(env[spec.name], tuned[spec.name]) for spec in interface.scalars):
         yield "scalars"
+
+
+def _broadcast_axes(interface: Interface, values: Values) -> set[tuple[str, int]]:
+    layouts = {spec.name: spec.layout(values) for spec in interface.present(values)}
+    return {
+        (name, axis)
+        for name, layout in layouts.items()
+        for axis, (size, stride) in enumerate(zip(layout.shape, layout.strides, strict=True))
+        if layout.size and size > 1 and stride == 0
+    }
 
 
 def axis_orders(interface: Interface, values: Values) -> dict[str, list[int]]:

@@ -42,6 +42,7 @@ class Bundler:
         self.served: list[Served] = []
         self._limits = max_variants, max_loss
         self._binaries: dict[str, Binary] = {}
+        self._doubts: dict[tuple[str, str], list[ProblemResult]] = defaultdict(list)
         self._outdated: defaultdict[tuple[str, str, Cause], list[ProblemResult]] = defaultdict(list)
         with contextlib.ExitStack() as stack:
             stores = [stack.enter_context(Store(path, writable=False)) for path in paths]
@@ -57,7 +58,11 @@ class Bundler:
 
     @property
     def warnings(self) -> list[str]:
-        return [
+        doubts = [
+            f"{op} at {'; '.join(map(str, problems))}: {text}"
+            for (op, text), problems in self._doubts.items()
+        ]
+        return doubts + [
             f"{op} on {device}: {'; '.join(map(str, problems))} "
             f"{'was' if len(problems) == 1 else 'were'} tuned with an older {cause} than the "
             f"latest run, and still {'ships' if len(problems) == 1 else 'ship'} that way: "
@@ -100,15 +105,27 @@ class Bundler:
             alike = [problem for problem in problems if problem.device.hardware == hardware]
             kept = pruning.choose(alike, *self._limits) if self._limits != (None, None) else None
             index = FailureIndex([*alike, *(p for p in unsolved if p.device.hardware == hardware)])
+            audited = {c.identity: c for p in alike for c in p.candidates if c._is_audited}
             for problem in alike:
                 for rank, each in enumerate(_shipped(problem, kept)):
                     if each.identity not in variants:
                         variants[each.identity] = self._variant(problem, each)
                     probed = replace(each, coverage=index.coverage(problem, each))
+                    self._note_doubts(
+                        problem, each if each._is_audited else audited.get(each.identity, each)
+                    )
                     place = list(variants).index(each.identity)
                     rows.append(self._row(problem, probed, place, is_fallback=rank > 0))
         keyed = _keyed_scalars(interface, list(variants.values()), rows)
         return Entry(interface, tuple(variants.values()), tuple(rows), keyed)
+
+    def _note_doubts(self, problem: ProblemResult, candidate: Candidate) -> None:
+        """Records of format 1, which name no source, are from before there was an audit."""
+        doubts = list(candidate.warnings)
+        if not candidate._is_audited and problem._source_digests is not None:
+            doubts.append("it was validated, but not audited: tune it with --config to audit it")
+        for text in doubts:
+            self._doubts[problem.op, f"{candidate}: {text}"].append(problem)
 
     def _row(
         self, problem: ProblemResult, candidate: Candidate, variant: int, *, is_fallback: bool

@@ -18,14 +18,17 @@ def choose(
 ) -> set[Identity]:
     """Few variants that between them serve all the problems of one op on one model of device.
 
-    Only a probed variant can serve untuned shapes, so the others are taken only if need be.
+    Only a probed variant can serve untuned shapes, and only an audited one without a warning is
+    beyond doubt. So the others are taken only if need be.
     """
     losses = [
         {c.identity: loss(p, c) for c in reversed(p.candidates) if c.timing} for p in problems
     ]
-    probed = [c.identity for p in problems for c in p.candidates if c.coverage or c is p.best]
+    trusted = [(p, c) for p in problems for c in p.candidates if not c.warnings or c is p.best]
+    probed = [c.identity for p, c in trusted if c.coverage or c is p.best]
+    audited = [c.identity for _, c in trusted if c._is_audited]
     weights = [p.calls * (p.candidates[0].time_us or 1) for p in problems]
-    for pool in (probed, [each for row in losses for each in row]):
+    for pool in (probed, probed + audited, [each for row in losses for each in row]):
         chosen = _greedy(losses, weights, list(dict.fromkeys(pool)), max_variants, max_loss or 0.0)
         worst = max(_least(row, chosen) for row in losses)
         if worst <= (max_loss if max_loss is not None else math.inf) and worst < math.inf:

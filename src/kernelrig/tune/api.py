@@ -1,11 +1,12 @@
 """`check`, `bench` and `tune`: the functions behind the commands of those names."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError
-from kernelrig.measure.validation.fixture import Data
+from kernelrig.measure.validation.inputs import Data
 from kernelrig.memory.device import Device
 from kernelrig.ops.arguments import plain_config
 from kernelrig.ops.op import Op, Problem
@@ -32,14 +33,21 @@ def _problems(op: Op, shapes: Shapes) -> list[Problem]:
         raise ArgumentError("there is no problem to run: give at least one shape")
     problems = [shape if isinstance(shape, Problem) else op.problem(shape) for shape in listed]
     for problem in problems:
-        if not problem.op._criteria.references:
-            raise ArgumentError(f"{problem.op.name} has no @op.reference() to validate against")
+        problem.op._criteria.check_complete()
     return problems
 
 
 def _specs(device: Devices) -> list[str | None]:
     listed = [device] if isinstance(device, Device | str | None) else device
     return [each.id if isinstance(each, Device) else each for each in listed] or [None]
+
+
+def _folder(path: PathLike) -> Path:
+    try:
+        Path(path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ArgumentError(f"cannot make the folder {path}: {error.strerror}") from None
+    return Path(path).resolve()
 
 
 def check(
@@ -54,11 +62,13 @@ def check(
     guard_pages: bool = False,
     timeout: float = DEFAULT_TIMEOUT_S,
     progress: Callable[[Progress], None] | None = None,
+    dump: PathLike | None = None,
 ) -> Results:
-    """Validate every configuration that agrees with `config`, and time none.
+    """Validate and audit every configuration that agrees with `config`, and time none.
 
     A shape is a dict of sizes, statics and scalars, or a `Problem`. `timeout` is in seconds, for
-    each candidate. `guard_pages` also catches stray reads, on CUDA.
+    each candidate. `guard_pages` also catches stray reads, on CUDA. `dump` is a folder in which
+    to save the inputs and outputs of each candidate that gives wrong values.
     """
     options = Options(
         timed=False,
@@ -66,6 +76,7 @@ def check(
         config=plain_config(config),
         data=Data(pattern, seed),
         guard_pages=guard_pages,
+        dump_folder=None if dump is None else _folder(dump),
         timeout_s=timeout,
         progress=progress,
     )

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.measure.validation import patterns
-from kernelrig.measure.validation.fixture import Data
+from kernelrig.measure.validation.inputs import Data
 from kernelrig.ops.op import Problem
 from kernelrig.plan.terms import Value
 from kernelrig.tune.results import Candidate
@@ -43,6 +44,7 @@ class Options:
     hot: bool = False
     overlap: bool = False
     guard_pages: bool = False
+    dump_folder: Path | None = None
     progress: Callable[[Progress], None] | None = None
 
     def __post_init__(self) -> None:

@@ -25,6 +25,7 @@ class Candidate(msgspec.Struct, frozen=True):
 
     `tied` says that its interval overlaps the winner's. `reproduce` is a command, for a failure.
     `plan_digest` and `binaries` are the hashes of what ran. Only a probed one has `coverage`.
+    `warnings` tell of doubts, such as a failure on large values, that do not fail it.
     """
 
     plan: str
@@ -39,6 +40,8 @@ class Candidate(msgspec.Struct, frozen=True):
     reproduce: str | None = None
     plan_digest: str | None = None
     binaries: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    _is_audited: bool = msgspec.field(default=False, name="audited")
     _source_digest: str | None = msgspec.field(default=None, name="source")
 
     @property
@@ -62,7 +65,7 @@ class Candidate(msgspec.Struct, frozen=True):
 
     def to_json(self) -> dict[str, Any]:
         document: dict[str, Any] = msgspec.to_builtins(self)
-        del document["plan_digest"], document["source"]
+        del document["plan_digest"], document["source"], document["audited"]
         return document | {"time_us": self.time_us}
 
 
@@ -205,6 +208,7 @@ class Results(msgspec.Struct, frozen=True):
                 "gbps": candidate.timing and candidate.timing.gbps,
                 "baseline_us": problem.baseline_us,
                 "detail": candidate.detail,
+                "warnings": "\n".join(candidate.warnings),
             }
             for problem in self.problems
             for candidate in problem.candidates

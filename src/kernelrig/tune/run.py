@@ -20,6 +20,7 @@ from kernelrig.tune.op_target import OpTarget, chosen_algorithms
 from kernelrig.tune.options import Options, Progress
 from kernelrig.tune.results import Candidate, ProblemResult, Results, Revision
 from kernelrig.tune.rounds import coverage, finals
+from kernelrig.tune.rounds.audits import Audits
 from kernelrig.tune.rounds.context import RunContext
 from kernelrig.tune.rounds.screening import Screening
 from kernelrig.tune.search import Point
@@ -149,9 +150,12 @@ class _Tuner:
         self, problem: Problem, setup: ProblemSetup, result: ProblemResult, winner: Sequence[Point]
     ) -> ProblemResult:
         context, start = self._context, time.monotonic()
-        candidates, baseline = finals.run_finals(context, problem, setup, result.candidates, winner)
+        audits = Audits(context, problem, setup)
+        candidates, baseline = finals.run_finals(
+            context, problem, setup, audits, result.candidates, winner
+        )
         if context.options.probed:
-            candidates = coverage.probe(context, problem, setup, candidates)
+            candidates = coverage.probe(context, problem, setup, audits, candidates)
         self._budget.after_screening_s = time.monotonic() - start
         return replace(result, candidates=tuple(candidates), baseline=baseline)
 
@@ -166,17 +170,12 @@ class _Tuner:
     def _setup(self, state: _OpState, result: ProblemResult) -> ProblemSetup:
         options = self._context.options
         reference_plan = self._build_reference_plan(state.target, result)
-        what = result.interface, result.values, result.flops, result.nbytes
-        how = (
-            _METHOD,
-            options.timed,
-            options.hot,
-            options.overlap,
-            options.guard_pages,
-            options.data,
-        )
+        criteria = result.interface, state.fingerprint, reference_plan, options.data
+        criteria_key = digest_of(_METHOD, criteria, options.guard_pages, result.device.model)
+        timing = options.timed, options.hot, options.overlap, result.flops, result.nbytes
         return ProblemSetup(
-            digest_of(what, how, state.fingerprint, reference_plan, result.device.model),
+            digest_of(criteria_key, result.values, timing),
+            criteria_key,
             state.pickled_criteria,
             result.values,
             options.data,
@@ -186,6 +185,7 @@ class _Tuner:
             hot=options.hot,
             overlap=options.overlap,
             guard_pages=options.guard_pages,
+            dump_folder=options.dump_folder,
         )
 
     def _build_reference_plan(self, target: OpTarget, result: ProblemResult) -> BuiltPlan | None:

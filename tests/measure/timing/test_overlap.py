@@ -5,7 +5,8 @@ import pytest
 import kernelrig as kr
 from kernelrig.measure.timing.plan_timer import PlanTimer
 from kernelrig.measure.timing.statistics import StoppingRule
-from kernelrig.measure.validation.fixture import Data, Fixture
+from kernelrig.measure.validation.fixture import Fixture
+from kernelrig.measure.validation.inputs import Data
 
 # Runs that may overlap do their spinning side by side.
 SOURCE = kr.Source(

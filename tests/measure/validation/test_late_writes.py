@@ -5,7 +5,8 @@ import pytest
 
 import kernelrig as kr
 from kernelrig.measure import support_kernels
-from kernelrig.measure.validation.fixture import Data, Fixture
+from kernelrig.measure.validation.fixture import Fixture
+from kernelrig.measure.validation.inputs import Data
 from kernelrig.measure.validation.validator import validate
 
 SOURCE = kr.Source(

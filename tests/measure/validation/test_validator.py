@@ -8,7 +8,8 @@ from portable import source
 
 import kernelrig as kr
 from kernelrig.measure.validation import device_checks, patterns
-from kernelrig.measure.validation.fixture import Data, Fixture
+from kernelrig.measure.validation.fixture import Fixture
+from kernelrig.measure.validation.inputs import Data
 from kernelrig.measure.validation.validator import validate
 from kernelrig.tune import check
 

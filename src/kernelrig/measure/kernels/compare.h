@@ -53,7 +53,8 @@ FUNCTION bool within(Value got, Value expected, real allowed, real largest) {
 #endif
 
 // `first` is the output after the first run, and `memory + offset` after the second. Each run began
-// with its own poison in every element, if `fresh`, and in the padding, where `used` is 0.
+// with its own poison in every element, if `fresh`, and in the padding, where `used` is 0. Where
+// `used` is 2, the reference is masked and anything is right.
 KERNEL compare(GLOBAL const u8* memory, u64 offset, GLOBAL const BITS* first,
                GLOBAL const Expected* expected, GLOBAL const u8* used, GLOBAL const float* table,
                u64 start, u64 count, real rtol, real atol, real largest, BITS first_poison,
@@ -68,10 +69,11 @@ KERNEL compare(GLOBAL const u8* memory, u64 offset, GLOBAL const BITS* first,
             if (!untouched) note(&padding, i);
             continue;
         }
-        const Value a = DECODE(x), b = DECODE(y), truth = EXPECTED(expected[start + i]);
-        const real allowed = margin(truth, rtol, atol);
-        const bool a_right = within(a, truth, allowed, largest);
-        const bool b_right = within(b, truth, allowed, largest);
+        if (used && used[start + i] == 2) continue;
+        const Value a = DECODE(x), b = DECODE(y), wanted = EXPECTED(expected[start + i]);
+        const real allowed = margin(wanted, rtol, atol);
+        const bool a_right = within(a, wanted, allowed, largest);
+        const bool b_right = within(b, wanted, allowed, largest);
         if (fresh && untouched) note(&unwritten, i);
         if (!a_right) note(&first_wrong, i);
         if (!b_right) note(&second_wrong, i);

@@ -6,17 +6,23 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from kernelrig.backends.protocol import Span
+from kernelrig.launch.program import Program
 from kernelrig.measure.timing import roofline, timer
 from kernelrig.measure.timing.cache_flush import cache_flush_of
 from kernelrig.measure.timing.result import Timing
 from kernelrig.measure.timing.statistics import StoppingRule
 from kernelrig.measure.timing.timed_call import Copies, Rotated, TimedCall, copies_needed
 from kernelrig.measure.timing.user_call import timed_call_of
-from kernelrig.measure.validation.fixture import Fixture, flavour, to_torch, torch_drives
+from kernelrig.measure.validation.fixture import PADDING, Fixture
+from kernelrig.measure.validation.guarded import Guarded
+from kernelrig.measure.validation.outputs import judge_one_run
+from kernelrig.measure.validation.torch_interop import suited_kind, to_torch, torch_drives
+from kernelrig.measure.validation.verdict import OK, Verdict
 from kernelrig.memory.array import DeviceArray, strided
 from kernelrig.plan.executable import Executable
+
+_ONE_SAMPLE = StoppingRule(max_time_s=0, precision=0, min_samples=1)
 
 
 class PlanTimer:
@@ -33,11 +39,11 @@ class PlanTimer:
             min(a.size * a.dtype.itemsize, a.span_nbytes) for a in fixture.layouts.values()
         )
         self._touched = min(self._nbytes, distinct)
-        updated = [spec.name for spec in fixture.written if spec.role == "inout"]
+        self._updates = any(spec.role == "inout" for spec in fixture.written)
         count = 1 if hot else copies_needed(self._device.info.cache_nbytes, self._touched)
         self._rotated = Rotated.allocate(self._device, "problem", sizes, count)
         self._copies = Copies(
-            len(self._rotated.offsets), self._touched, self._load if updated else None
+            len(self._rotated.offsets), self._touched, self._load if self._updates else None
         )
         self._spans = [
             {name: self._buffer(copy, name)._span for name in self._names}
@@ -58,17 +64,65 @@ class PlanTimer:
             self._buffer(0, name).copy_from(original)
         self._rotated.replicate()
 
-    def _timed(self, executable: Executable) -> TimedCall:
-        device = self._device
-        program, _ = executable.packed(self._fixture.env)
-        scratch = device.pool("timing").device["scratch"]._span
-        slots = functools.cache(lambda copy: self._fixture.slots(self._spans[copy], scratch))
-        return TimedCall(
-            lambda copy: program.run(slots(copy), device._stream()),
-            self._copies,
-            self._hot,
-            may_overlap=self._overlap,
-        )
+    def _calls(self, executables: Sequence[Executable]) -> list[TimedCall]:
+        """They share their copies, so that none finds another's data in the cache."""
+        device, env = self._device, self._fixture.env
+        programs = [each.packed(env) for each in executables]
+        copies, scratch = self._with_scratch(max(layout.size for _, layout in programs))
+        slots = functools.cache(lambda copy: self._fixture.slots(self._spans[copy], scratch[copy]))
+
+        def run(program: Program, copy: int) -> None:
+            program.run(slots(copy), device._stream())
+
+        return [
+            TimedCall(functools.partial(run, program), copies, self._hot, may_overlap=self._overlap)
+            for program, _ in programs
+        ]
+
+    def _with_scratch(self, nbytes: int) -> tuple[Copies, Sequence[Span | None]]:
+        """Each run of a round gets its own scratch, and all of it is poisoned before each round.
+
+        So no run can save time by what an earlier one left there.
+        """
+        if not nbytes:
+            return self._copies, [None] * self._copies.count
+        count = min(self._copies.count, copies_needed(self._device.info.cache_nbytes, nbytes))
+        rotated = Rotated.allocate(self._device, "scratch", [nbytes], count)
+
+        def restore() -> None:
+            if self._updates:
+                self._load()
+            rotated.memory.fill(PADDING)
+
+        restore()
+        spans = [rotated.buffer(copy, 0, nbytes)._span for copy in range(len(rotated.offsets))]
+        return Copies(len(spans), self._touched, restore), spans
+
+    def check_timed_runs(self, executable: Executable) -> Verdict:
+        """Time it a little more, by itself and on poisoned outputs, and judge what it wrote."""
+        fixture, used = self._fixture, {0}
+        for spec in (spec for spec in fixture.written if spec.role == "out"):
+            self._buffer(0, spec.name).fill(PADDING)
+        self._load()
+        (call,) = self._calls([executable])
+        assert call.copies is not None
+        call.copies.cursor = 0
+
+        def run(copy: int) -> object:
+            used.add(copy)
+            return call.run(copy)
+
+        timer.measure(self._device, [dataclasses.replace(call, run=run)], _ONE_SAMPLE)
+        # Each round restores updated arrays, and may end early. It always runs the first copy.
+        for copy in sorted({0, 0 if self._updates else max(used)}):
+            offsets = zip(self._names, self._rotated.offsets[copy], strict=True)
+            buffers = {
+                name: Guarded(self._rotated.memory, offset or 0, fixture.layouts[name].span_nbytes)
+                for name, offset in offsets
+            }
+            if not (verdict := judge_one_run(fixture, buffers)).is_ok:
+                return verdict.because("it is wrong while it is timed, or after many calls")
+        return OK
 
     def time(
         self,
@@ -79,11 +133,7 @@ class PlanTimer:
         with_baseline: bool = False,
     ) -> tuple[list[Timing], Timing | None]:
         """The plans' timings, taken in turns, and the baseline's if it is wanted and exists."""
-        needed = max((each.packed(self._fixture.env)[1].size for each in executables), default=0)
-        self._device.pool("timing").resize(
-            scratch=(1 << max(needed, 1 << 20).bit_length(), np.uint8)
-        )
-        calls = [self._timed(executable) for executable in executables]
+        calls = self._calls(executables)
         baseline_call, on_device = self._baseline() if with_baseline else (None, False)
         together = [*calls, baseline_call] if baseline_call and on_device else calls
         measured = timer.measure(self._device, together, rule, cutoff_us)
@@ -99,7 +149,7 @@ class PlanTimer:
     def _baseline(self) -> tuple[TimedCall | None, bool]:
         """The library call that computes where the device does, and whether it is on the device."""
         fixture, baselines = self._fixture, self._fixture.criteria.baselines
-        on, on_device = flavour(self._device, baselines), self._device.info.kind != "cpu"
+        on, on_device = suited_kind(self._device, baselines), self._device.info.kind != "cpu"
         if on is None or (on_device and not (on == "torch" and torch_drives(self._device))):
             return None, False
         baseline, arrays = baselines[on], dict[str, Any]()

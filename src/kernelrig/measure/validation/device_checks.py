@@ -46,6 +46,10 @@ def lane_type(dtype: DType) -> DType:
     return np.zeros((), dtype).real.dtype if kind_of(dtype) == "complex" else dtype
 
 
+def lanes_of(dtype: DType) -> int:
+    return dtype.itemsize // lane_type(dtype).itemsize
+
+
 def expected_type(dtype: DType) -> DType:
     """The type in which the reference for a `dtype` output is kept."""
     return np.dtype(np.float32) if kind_of(dtype) == "float" and dtype.itemsize < 4 else dtype

@@ -1,5 +1,6 @@
 """What all the problems of a run share, on one model of device."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterable
@@ -17,6 +18,7 @@ from kernelrig.tune.workers.device_worker import DeviceWorker
 from kernelrig.tune.workers.group import WorkerGroup
 from kernelrig.tune.workers.process import Args, Reply
 
+ACTIVITY_LOG = logging.getLogger("kernelrig.tune")
 _ALIVE_CHECK_S = 2.0
 
 
@@ -48,6 +50,10 @@ class RunContext:
         future = self.workers.submit(method, *args, **named)
         self.wait_for_all([future])
         return future.result()
+
+    def announce(self, activity: str, detail: str = "") -> None:
+        """Say what is being done after screening, which `Progress` does not cover."""
+        ACTIVITY_LOG.info("%s", activity, extra={"detail": detail})
 
     def built_plan_of(self, candidate: Candidate) -> BuiltPlan:
         binaries = tuple(self.store.get(digest, Binary) for digest in candidate.binaries)

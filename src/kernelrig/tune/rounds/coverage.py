@@ -1,36 +1,48 @@
-"""Finding out which untuned calls a problem's best candidates may serve."""
+"""The third round: finding out which untuned calls a problem's best candidates may serve."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
 from msgspec.structs import replace
 
 from kernelrig.abi.signature import digest_of
+from kernelrig.measure.validation.trial import Placement
 from kernelrig.ops.op import Problem
-from kernelrig.plan.coverage import Coverage, Difference
+from kernelrig.plan.coverage import Coverage
 from kernelrig.plan.model import Plan
-from kernelrig.tune.results import Candidate, format_values
+from kernelrig.tune.results import Candidate, Identity, format_values
+from kernelrig.tune.rounds.audits import Audits
 from kernelrig.tune.rounds.context import RunContext
-from kernelrig.tune.rounds.probe_shapes import Probe, probes_for
+from kernelrig.tune.rounds.finals import ranked
+from kernelrig.tune.rounds.findings import Findings
+from kernelrig.tune.rounds.probe_costs import ProbeCosts
+from kernelrig.tune.rounds.probe_shapes import SIZE_LIMITS, Probe, probes_for
 from kernelrig.tune.workers.device_worker import DeviceWorker
-from kernelrig.tune.workers.messages import ProblemSetup
+from kernelrig.tune.workers.messages import ProbeResult, ProblemSetup
 
 _RUNNERS_UP = 6  # that are tried when a winner fails, besides the best of each other plan
 
 
 def probe(
-    context: RunContext, problem: Problem, setup: ProblemSetup, ranked: Sequence[Candidate]
+    context: RunContext,
+    problem: Problem,
+    setup: ProblemSetup,
+    audits: Audits,
+    candidates: Sequence[Candidate],
 ) -> list[Candidate]:
-    """Probe the winner, and stand-ins for the calls that it cannot take.
+    """Probe the winner, and fallbacks for the calls that it cannot take. Each is audited first.
 
-    Those are the next best, while they are right only at their own size; and the fastest of those
-    with the fewest guards.
+    Fallbacks are the next best, for as long as they are right only at their own size; and the
+    fastest of those with the fewest guards.
     """
-    valid = _first_of_each([each for each in ranked if each.timing], attrgetter("identity"))
-    coverages: dict[object, Coverage] = {}
+    valid = _first_of_each([each for each in candidates if each.timing], attrgetter("identity"))
+    coverages: dict[Identity, Coverage] = {}
 
-    def passes(candidate: Candidate) -> bool:
+    def serves_other_sizes(candidate: Candidate) -> bool:
+        if not audits.passes(candidate):
+            return False
         if candidate.identity not in coverages:
             coverages[candidate.identity] = _coverage(context, problem, setup, candidate)
         return "sizes" not in coverages[candidate.identity].failed
@@ -40,12 +52,14 @@ def probe(
 
     # A guard that is missing from one configuration is usually missing from its whole plan.
     order = [*valid[:2], *_first_of_each(valid, attrgetter("plan")), *valid[2:_RUNNERS_UP]]
-    general = next(filter(passes, order), None)
+    general = next(filter(serves_other_sizes, order), None)
     if general is None or guards(general):
-        loosest = min(valid, key=guards, default=None)
-        if loosest and (general is None or guards(loosest) < guards(general)):
-            passes(loosest)
-    return [replace(each, coverage=coverages.pop(each.identity, None)) for each in ranked]
+        looser = [each for each in valid if general is None or guards(each) < guards(general)]
+        if loosest := next(filter(audits.passes, sorted(looser, key=guards)[:_RUNNERS_UP]), None):
+            serves_other_sizes(loosest)
+    best, *others = audits.applied_to(candidates)
+    in_order = [best, *ranked(others)]
+    return [replace(each, coverage=coverages.pop(each.identity, None)) for each in in_order]
 
 
 def _first_of_each(
@@ -60,41 +74,89 @@ def _first_of_each(
 def _coverage(
     context: RunContext, problem: Problem, setup: ProblemSetup, candidate: Candidate
 ) -> Coverage:
-    key = digest_of("coverage", setup.key, candidate.identity)
-    if (coverage := context.store.recall(key, Coverage)) is not None:
-        return coverage
-    interface, tuned = problem.op._interface, problem.values
-    built = context.built_plan_of(candidate)
-    failed: dict[Difference, str] = {}
-    capped: dict[str, str] = {}
-    judged: dict[Difference, bool] = {}
-    pinned = {*interface.sizes, *(spec.name for spec in interface.scalars)}
-    for each in probes_for(interface, built.plan, tuned, context.device):
-        if "sizes" in failed and each.kind in ("empty", "strides"):
-            failed[each.kind] = failed["sizes"]
-        elif "sizes" in failed:  # it will only ever serve its own shape, so that is what to try
-            scalars = {spec.name: each.values[spec.name] for spec in interface.scalars}
-            each = dataclasses.replace(each, values=tuned | scalars)
-        if each.kind in failed:
-            continue
-        outcome = context.call(DeviceWorker.probe, _setup_for(each, setup), built)
-        # What is skipped here, for a limit, is refused by dispatch for the same reason.
-        judged[each.kind] = judged.get(each.kind, False) or bool(outcome and outcome.repeatable)
-        if outcome and outcome.status == "ok" and each.kind in ("sizes", "scalars"):
-            pinned = {name for name in pinned if each.values[name] == tuned[name]}
-        elif outcome and outcome.status not in ("ok", "skipped"):
-            shape = format_values(problem.op.problem(each.values).shape)
-            if each.amplified:  # it may just be unstable there, as with a long time step
-                capped[each.amplified] = f"at {shape}, {outcome.detail}"
-            else:
-                failed[each.kind] = f"at {shape}, {outcome.detail}"
-    for kind in (kind for kind, ever in judged.items() if not ever):
-        failed.setdefault(kind, "the op's inputs or reference cannot handle it")
-    coverage = Coverage(failed, tuple(sorted(pinned)), capped)
-    context.store.remember(key, coverage)
+    key = digest_of("coverage", setup.key, candidate.identity, setup.timeout_s)
+    if (coverage := context.store.recall(key, Coverage)) is None:
+        coverage = _Prober(context, problem, setup, candidate).coverage()
+        context.store.remember(key, coverage)
     return coverage
 
 
-def _setup_for(each: Probe, setup: ProblemSetup) -> ProblemSetup:
-    key, unaligned = digest_of(setup.key, each.values, each.kind), each.kind == "unaligned"
-    return dataclasses.replace(setup, key=key, values=each.values, timed=False, unaligned=unaligned)
+class _Prober:
+    """Runs the probes of one candidate."""
+
+    def __init__(
+        self, context: RunContext, problem: Problem, setup: ProblemSetup, candidate: Candidate
+    ) -> None:
+        self._context, self._problem, self._setup = context, problem, setup
+        self._candidate, self._built = candidate, context.built_plan_of(candidate)
+        self._interface, self._tuned = problem.op._interface, problem.values
+        self._probes_within = functools.cache(
+            functools.partial(
+                probes_for, self._interface, self._built.plan, self._tuned, context.device
+            )
+        )
+
+    def coverage(self) -> Coverage:
+        """If the reference misses its deadline after all, it starts again with smaller probes."""
+        largest = self._affordable_limit()
+        for limit in reversed([each for each in SIZE_LIMITS if each <= largest]):
+            if not (findings := self._run_all(self._probes_within(limit))).is_cut_short:
+                break
+        return findings.coverage()
+
+    def _affordable_limit(self) -> int:
+        """The largest bound on sizes that keeps every probe cheap. Smaller ones show their cost."""
+        costs, reached = ProbeCosts(self._interface.sizes, self._tuned, self._tuned_s()), 0
+
+        def is_affordable(limit: int) -> bool:
+            return all(costs.is_affordable(each.values) for each in self._probes_within(limit))
+
+        while True:
+            larger = [each for each in reversed(SIZE_LIMITS) if each > reached]
+            limit = next(filter(is_affordable, larger), reached or SIZE_LIMITS[0])
+            if limit in (reached, SIZE_LIMITS[-1]):
+                return limit
+            for each in (each for each in self._probes_within(limit) if each.kind == "sizes"):
+                result = self._result(each)
+                if result.has_failed or result.reference_timeout_s:
+                    return limit
+                if result.outcome is not None and result.outcome.status == "ok":
+                    costs.add(each.values, result.seconds)
+            reached = limit
+
+    def _tuned_s(self) -> float:
+        store, key = self._context.store, digest_of("reference time", self._setup.key)
+        if (seconds := store.recall(key, float)) is None:
+            store.remember(key, seconds := self._context.call(DeviceWorker.prepare, self._setup))
+        return seconds + ProbeResult.RUNS * (self._candidate.time_us or 0) / 1e6
+
+    def _run_all(self, probes: Sequence[Probe]) -> Findings:
+        findings = Findings(self._interface, self._tuned)
+        for each in filter(None, map(findings.still_needed, probes)):
+            result = self._result(each)
+            findings.add(each, result, self._shape_of(each) if result.has_failed else "")
+            if result.reference_timeout_s is not None:
+                break
+        return findings
+
+    def _shape_of(self, each: Probe) -> str:
+        return format_values(self._problem.op.problem(each.values).shape)
+
+    def _result(self, each: Probe) -> ProbeResult:
+        """It is stored by the probe's own problem, so other tuned problems need not repeat it."""
+        context, setup = self._context, self._setup
+        placement = Placement(unaligned=each.kind == "unaligned", in_place=each.in_place)
+        problem_key = digest_of("probe", setup.criteria_key, each.values)
+        key = digest_of(problem_key, placement, self._candidate.identity)
+        known = context.store.recall(key, ProbeResult)
+        if known is not None and known.holds_for(setup.timeout_s):
+            return known
+        context.announce(f"probing {self._candidate}", f"{each.kind} at {self._shape_of(each)}")
+        if each.values != self._tuned:
+            setup = dataclasses.replace(
+                setup, key=problem_key, values=each.values, timed=False, is_probe=True
+            )
+        result = context.call(DeviceWorker.probe, setup, self._built, placement)
+        if result.outcome is None or result.outcome.repeatable:
+            context.store.remember(key, result)
+        return result

@@ -3,26 +3,30 @@
 They are tiny, ragged, oddly laid out, and as near to the edges of the plan's guards as those allow.
 """
 
+import contextlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import Any, Literal, TypeAlias, cast
 
 from kernelrig.abi.dtypes import dtype_of, kind_of
 from kernelrig.backends.protocol import DeviceInfo
 from kernelrig.errors import ArgumentError
-from kernelrig.plan.coverage import Difference, axis_orders, with_strides
+from kernelrig.memory.strides import same_layout
+from kernelrig.plan.coverage import Difference, axis_orders, in_place_pairs, with_strides
 from kernelrig.plan.executable import environment, failed_guard
-from kernelrig.plan.interface import Interface
+from kernelrig.plan.interface import ArraySpec, Interface
 from kernelrig.plan.model import Plan
-from kernelrig.plan.terms import Value, Values, leaves, symbols_in
+from kernelrig.plan.terms import Value, Values, evaluate, leaves, symbols_in
 
 _MAX_ELEMENTS = 1 << 22
+SIZE_LIMITS = tuple(64 * 4**step for step in range(9))  # the last is _MAX_ELEMENTS
+_ODD = (5, 35, 71, 3)
 _TINY = (3, 5, 2, 7)
 _SMALL = (37, 67, 19, 11)
 _LONG = 12_301  # more floats than 48 KiB of shared memory holds
 _LARGE_SIDES = (1, 102_400, 512, 256, 64, 8)  # by the number of sizes
-_FAINT = 0.1  # what a smaller scalar multiplies may vanish within the tolerance
+_SMALL_SCALAR = 0.1  # what a smaller one multiplies may vanish within the tolerance
 _POWERS = [1 << exponent for exponent in range(13)]
 
 _Try: TypeAlias = dict[str, Value] | None  # None: the guards allow no such problem
@@ -30,52 +34,81 @@ _Try: TypeAlias = dict[str, Value] | None  # None: the guards allow no such prob
 
 @dataclass(frozen=True)
 class Probe:
-    kind: Difference
+    kind: Difference | Literal["in place"]
     values: dict[str, Value]
-    amplified: str | None = None  # a faint scalar that is far larger here
+    amplified: str | None = None  # a small scalar that is far larger here
+    in_place: tuple[str, str] | None = None  # an output, and the input whose memory it takes
 
 
-def probes_for(interface: Interface, plan: Plan, tuned: Values, info: DeviceInfo) -> list[Probe]:
-    """Those of "sizes" come first."""
+def probes_for(
+    interface: Interface, plan: Plan, tuned: Values, info: DeviceInfo, limit: int = SIZE_LIMITS[-1]
+) -> list[Probe]:
+    """Those of "sizes" come first. No size is much above `limit`, unless a guard asks for it."""
     found: list[Probe] = []
-    prober = _Prober(interface, plan, tuned, info)
-    for kind, tries in prober.by_kind().items():
+    chooser = _Chooser(interface, plan, tuned, info, limit)
+    for kind, tries in chooser.by_kind().items():
         for values in filter(None, tries):
             if (values != tuned or kind == "unaligned") and Probe(kind, values) not in found:
                 found.append(Probe(kind, values))
-    return [*found, *prober.amplified()]
+    return [*found, *chooser.amplified(), *chooser.in_place()]
 
 
-class _Prober:
-    def __init__(self, interface: Interface, plan: Plan, tuned: Values, info: DeviceInfo) -> None:
+class _Chooser:
+    def __init__(
+        self, interface: Interface, plan: Plan, tuned: Values, info: DeviceInfo, limit: int
+    ) -> None:
         self._interface, self._plan, self._tuned, self._info = interface, plan, dict(tuned), info
-        self._orders = axis_orders(interface, tuned)
+        self._orders, self._limit = axis_orders(interface, tuned), limit
         self._max_elements = max(_MAX_ELEMENTS, self._elements(tuned))
         pitches = {c for name in interface.stride_symbols for c in self._constants(name)}
         self._multiples = sorted({*_POWERS[:8], *(c for c in pitches if c <= _POWERS[-1])})
         self._small = self._near(self._spread(_SMALL)) or self._tuned
+        # A kernel's fast path may need whole tiles, or round sizes. Small probes would miss it.
+        side = min(_LARGE_SIDES[min(len(interface.sizes), len(_LARGE_SIDES) - 1)], limit)
+        self._ragged = self._near(self._spread([side + odd for odd in _ODD])) or self._small
+        self._whole = self._near(self._spread([side])) or self._tuned
 
     def by_kind(self) -> dict[Difference, Iterable[_Try]]:
-        sizes = self._interface.sizes
-        side = _LARGE_SIDES[min(len(sizes), len(_LARGE_SIDES) - 1)]
-        small = self._small
-        # A kernel's fast path may need whole tiles, or round sizes. Small probes would miss it.
-        ragged = self._near(self._spread([side + odd for odd in (5, 35, 71, 3)])) or small
-        whole = self._near(self._spread([side])) or self._tuned
+        ragged, whole = self._ragged, self._whole
         tiny = [self._near(self._spread(choices)) for choices in ([1], _TINY)]
         return {
-            "sizes": [*tiny, small, ragged, whole, *self._extremes()],
-            "empty": self._empty(small),
+            "sizes": [*tiny, self._small, ragged, whole, *self._extremes()],
+            "empty": self._empty(self._small),
             "strides": self._strides(ragged, whole) if self._interface.stride_symbols else (),
+            "broadcast": self._broadcasts(ragged),
             "unaligned": [ragged, whole],
             "scalars": self._scalars(ragged),
         }
 
+    def in_place(self) -> Iterator[Probe]:
+        """Each output in the place of each input that could have its type and layout."""
+        specs = {spec.name: spec for spec in self._interface.arrays}
+        for pair in in_place_pairs(self._interface, self._tuned):
+            output, source = (specs[name] for name in pair)
+            tries = [self._matched(output, source, base) for base in (self._ragged, self._whole)]
+            found: list[dict[str, Value]] = []
+            for values in filter(None, [*tries, self._tuned]):
+                ours, theirs = output.layout(values), source.layout(values)
+                is_alike = ours.shape == theirs.shape and values not in found
+                if is_alike and same_layout(ours.shape, ours.strides, theirs.strides):
+                    found.append(values)
+            yield from (Probe("in place", values, in_place=pair) for values in found)
+
+    def _matched(self, output: ArraySpec, source: ArraySpec, base: Values) -> _Try:
+        """`base`, with sizes changed so that the two arrays may have one shape."""
+        values = dict(base)
+        for ours, theirs in zip(output.shape, source.shape, strict=True):
+            free, other = (theirs, ours) if theirs in self._interface.sizes else (ours, theirs)
+            if isinstance(free, str) and free in self._interface.sizes:
+                values[free] = evaluate(other, values)
+        fitted = self._fitted(values, {**self._orders, source.name: self._orders[output.name]})
+        return fitted if self._is_affordable(fitted) else None
+
     def amplified(self) -> Iterator[Probe]:
         for spec in self._interface.scalars:
-            if 0 < abs(value := cast(float, self._small[spec.name])) < _FAINT:
-                louder = (math.copysign(size, value) for size in (0.75, _FAINT))
-                tries = (self._fitted({**self._small, spec.name: other}) for other in louder)
+            if 0 < abs(value := cast(float, self._small[spec.name])) < _SMALL_SCALAR:
+                larger = (math.copysign(size, value) for size in (0.75, _SMALL_SCALAR))
+                tries = (self._fitted({**self._small, spec.name: other}) for other in larger)
                 if values := next(filter(self._is_affordable, tries), None):
                     yield Probe("scalars", values, spec.name)
 
@@ -84,6 +117,7 @@ class _Prober:
         for name in self._interface.sizes:
             beyond = min(2 * int(self._tuned[name]) + 1, _MAX_ELEMENTS - 3)
             for size in (*self._constants(name)[-3:], beyond, max(beyond, _LONG)):
+                size = min(size, self._limit + 1)
                 yield self._near({**self._spread(_TINY if size > 4096 else _SMALL), name: size})
 
     def _empty(self, base: Values) -> Iterator[_Try]:
@@ -102,6 +136,19 @@ class _Prober:
         yield self._fitted(ragged, innermost=2)
         for array, order in self._orders.items():
             yield self._fitted(ragged, {**self._orders, array: order[::-1]})
+
+    def _broadcasts(self, base: Values) -> Iterator[_Try]:
+        """A stride of 0, on one axis of one input at a time."""
+        for spec in (spec for spec in self._interface.present(base) if spec.role == "in"):
+            for term in spec.strides:
+                free = [name for name in symbols_in(term) if name in self._interface.stride_symbols]
+                with contextlib.suppress(ArgumentError):  # an output has that stride too
+                    values = self._interface.complete({**base, **dict.fromkeys(free, 0)})
+                    if values != base and self._meets_guards(values):
+                        yield values
+
+    def _meets_guards(self, values: Values) -> bool:
+        return failed_guard(self._plan, environment(self._interface, values, self._info)) is None
 
     def _scalars(self, base: Values) -> Iterator[_Try]:
         for spec in self._interface.scalars:
@@ -141,7 +188,7 @@ class _Prober:
                 )
             except ArgumentError:
                 return None
-            if failed_guard(self._plan, environment(self._interface, fitted, self._info)) is None:
+            if self._meets_guards(fitted):
                 return fitted
         return None
 

@@ -1,5 +1,6 @@
 """The first round for one problem: each candidate is traced, compiled, validated and timed."""
 
+import typing
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Any
 
 from kernelrig.abi.signature import digest_of
 from kernelrig.errors import ArgumentError, OpError
+from kernelrig.measure.validation.datasets import Kind
 from kernelrig.ops.building import Build, BuiltPlan
 from kernelrig.ops.op import Problem
 from kernelrig.ops.tracing import Trace
@@ -78,7 +80,8 @@ class Screening:
         self._queued: dict[str, _Job] = {}  # by the key of the outcome, like the next two
         self._running: dict[str, tuple[_Job, Future[Outcome]]] = {}
         self._evaluated: set[str] = set()  # in this run, so not to be marked as cached
-        self._preparing: Future[None] | None = None
+        self._preparing: Future[Any] | None = None
+        self._datasets = list(typing.get_args(Kind))  # that the audit will need
         self._is_exhausted = False
 
     def run(self, report: Callable[[Candidate | None, int, int], None]) -> None:
@@ -89,6 +92,7 @@ class Screening:
         while True:
             self._draw()
             self._dispatch()
+            self._use_idle_device()
             self._context.store.commit()  # a candidate is on disk before anyone hears of it
             for candidate in self.candidates[reported:]:
                 reported += 1
@@ -219,6 +223,14 @@ class Screening:
             )
             self._running[key] = job, future
 
+    def _use_idle_device(self) -> None:
+        """While a GPU waits for the compilers, it makes the audit's data."""
+        is_idle = not self._running and self._preparing is not None and self._preparing.done()
+        if is_idle and self._compiling and self._datasets and self._context.device.kind == "gpu":
+            self._preparing = self._context.workers.submit(
+                DeviceWorker.prepare_dataset, self._setup, self._datasets.pop(0)
+            )
+
     def _finish(
         self, point: Point, outcome: Outcome, job: _Job | None = None, *, cached: bool = False
     ) -> None:
@@ -238,6 +250,8 @@ class Screening:
             reproduce=command,
             plan_digest=job.plan_digest if job else None,
             binaries=job.binaries if job else (),
+            warnings=outcome.warnings,
+            _is_audited=outcome.audited,
             _source_digest=job.source_digest if job else None,
         )
         self.candidates.append(candidate)

@@ -2,17 +2,19 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kernelrig.abi.signature import digest_of
 
 _NOT_FINITE = (math.inf, -math.inf, math.nan)
+_TIMEOUT = re.compile(r", it did not finish in \S+ s$")
 _MAX_NULLS = 10  # in one problem's values; each triples the search
 
 
-def restore_numbers(records: Sequence[tuple[str, Any]]) -> None:
-    """Put the lost numbers back into parsed records, each of which comes with its key."""
+def migrate(records: Sequence[tuple[str, Any]]) -> None:
+    """Bring parsed records up to date, in place. Each comes with its key."""
     defaults: dict[tuple[str, str], Any] = {}
     for key, record in records:
         values = record["values"] = _values(key, record)
@@ -31,6 +33,7 @@ def restore_numbers(records: Sequence[tuple[str, Any]]) -> None:
             interface["statics"][name] = choices and [_or_infinity(each) for each in choices]
         for candidate in _candidates(record):
             candidate["config"] = {n: _or_infinity(v) for n, v in candidate["config"].items()}
+            _mark_timeouts(candidate.get("coverage") or {})
 
 
 def _values(key: str, record: Any) -> dict[str, Any]:
@@ -48,6 +51,13 @@ def _values(key: str, record: Any) -> dict[str, Any]:
 def _candidates(record: Any) -> Iterator[Any]:
     yield from record["candidates"]
     yield from (suspect["candidate"] for suspect in record.get("suspects", ()))
+
+
+def _mark_timeouts(coverage: Any) -> None:
+    """Format 1 tells a probe that timed out from one that failed only by its message."""
+    failed = coverage.get("failed", {})
+    if kinds := [kind for kind, text in failed.items() if _TIMEOUT.search(text)]:
+        coverage["timed_out"] = kinds
 
 
 def _or_infinity(value: object) -> object:

@@ -6,9 +6,10 @@ A failure belongs to an identity (a plan with its binaries), not to a configurat
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import msgspec
 from msgspec.structs import replace
 
-from kernelrig.plan.coverage import Coverage, Difference, differences
+from kernelrig.plan.coverage import Coverage, Difference, differences, larger_scalar
 from kernelrig.tune.results import (
     Candidate,
     Identity,
@@ -24,9 +25,27 @@ def _is_fault(candidate: Candidate) -> bool:
     return candidate.status in ("wrong", "out_of_bounds", "crashed")
 
 
+def _has_failures(coverage: Coverage) -> bool:
+    return bool(coverage.failed or coverage.capped or coverage.not_in_place)
+
+
+def _without_timeouts(candidate: Candidate) -> Candidate:
+    """A probe that timed out has been tried again, and is on record anew if it did so again."""
+    if not (coverage := candidate.coverage) or not (over := coverage.timed_out):
+        return candidate
+    in_place = {k: v for k, v in (coverage.not_in_place or {}).items() if k not in over}
+    kept = Coverage(
+        {kind: detail for kind, detail in coverage.failed.items() if kind not in over},
+        coverage.pinned,
+        {name: text for name, text in coverage.capped.items() if larger_scalar(name) not in over},
+        in_place or msgspec.UNSET,
+    )
+    return replace(candidate, coverage=kept)
+
+
 def _failures_in(result: ProblemResult) -> Iterator[KnownFailure]:
     for each in result.candidates:
-        if _is_fault(each) or (each.coverage and (each.coverage.failed or each.coverage.capped)):
+        if _is_fault(each) or (each.coverage and _has_failures(each.coverage)):
             yield KnownFailure(each, result._revision)
     yield from result._known_failures  # last, so that a failure keeps its first wording
 
@@ -49,7 +68,7 @@ def carry_over(replaced: ProblemResult, kept: ProblemResult) -> ProblemResult:
             failures.append(failure)
         elif not _has_changed(failure.revision, kept._revision):
             # With the revision of this run, a later change of the reference can be seen.
-            failures.append(replace(failure, revision=kept._revision))
+            failures.append(KnownFailure(_without_timeouts(failure.candidate), kept._revision))
     faults = {f.candidate.identity: f.candidate for f in failures if _is_fault(f.candidate)}
     judged = (
         _failed_earlier(each, faults[each.identity])
@@ -101,7 +120,9 @@ class FailureIndex:
                 kinds.remove("sizes")
             failed |= dict.fromkeys(sorted(kinds), f"at {format_values(other.shape)}, {detail}")
         capped: dict[str, str] = {}
+        not_in_place: dict[str, str] = {}
         for coverage in (*probed, own):
             failed |= coverage.failed
             capped |= coverage.capped
-        return replace(own, failed=failed, capped=capped)
+            not_in_place |= coverage.not_in_place or {}
+        return Coverage(failed, own.pinned, capped, not_in_place or msgspec.UNSET)

@@ -117,7 +117,7 @@ def _read_format1(db: sqlite3.Connection) -> list[Record]:
     rows = db.execute("SELECT key, json FROM problems ORDER BY rowid")
     parsed = [(key, json.loads(text)) for key, text in rows]
     try:
-        format1.restore_numbers(parsed)
+        format1.migrate(parsed)
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"a problem's record is malformed: {error!r}") from None
     results = [msgspec.convert(document, ProblemResult) for _, document in parsed]

@@ -129,7 +129,9 @@ class Store:
     def record(self, result: ProblemResult) -> ProblemResult:
         """Store a run of a problem. Returns it with the failures of the runs that it replaces."""
         key, db = history.record_key(result), self._db
-        self._features |= _features.used_by(result.interface)
+        self._features |= _features.used_by(
+            (result.interface, *(c.coverage for c in result.candidates))
+        )
         with self._writing():
             for earlier in schema.read_records(db, key):
                 if history.replaces(result, earlier.result):

@@ -5,13 +5,13 @@ import math
 import pickle
 import platform
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from kernelrig import _version
 from kernelrig.abi.dtypes import HostArray
-from kernelrig.abi.signature import Binary
+from kernelrig.abi.signature import Binary, digest_of
 from kernelrig.backends.protocol import GuardPages
 from kernelrig.compilers import registry
 from kernelrig.errors import ArgumentError, DeviceError, DeviceMemoryError, OpError
@@ -19,8 +19,14 @@ from kernelrig.launch.module import Module
 from kernelrig.measure.timing import timer
 from kernelrig.measure.timing.plan_timer import PlanTimer
 from kernelrig.measure.timing.statistics import StoppingRule
+from kernelrig.measure.validation import audit, dump
+from kernelrig.measure.validation.datasets import Datasets, Kind
+from kernelrig.measure.validation.device_checks import device_checks_of
 from kernelrig.measure.validation.fixture import Fixture
-from kernelrig.measure.validation.validator import Verdict, validate
+from kernelrig.measure.validation.torch_interop import torch_drives
+from kernelrig.measure.validation.trial import Placement, Trial
+from kernelrig.measure.validation.validator import validate
+from kernelrig.measure.validation.verdict import Verdict
 from kernelrig.memory import device as devices
 from kernelrig.memory.device import Device
 from kernelrig.ops.building import BuiltPlan
@@ -30,12 +36,13 @@ from kernelrig.tune.workers.messages import (
     FinalTimes,
     GuardPageFault,
     Outcome,
+    Prepared,
     ProblemSetup,
     WorkerInfo,
 )
 
-# The first round only has to choose the finalists.
-_FIRST_RULES = {
+# Screening only has to choose the finalists.
+_SCREENING_RULES = {
     "gpu": StoppingRule(max_time_s=0.004, precision=0.005),
     "cpu": StoppingRule(max_time_s=0.03, precision=0.02),
 }
@@ -46,9 +53,12 @@ _FINAL_RULES = {
 
 
 class DeviceService:
+    """After a DeviceError the context may be unusable, so the process must be replaced."""
+
     _device: Device
     _setup: ProblemSetup
     _fixture: Fixture
+    _datasets: Datasets
     _plan_timer: PlanTimer
 
     def __init__(self) -> None:
@@ -68,10 +78,8 @@ class DeviceService:
         }
         return WorkerInfo(info, compiler, environment)
 
-    def prepare(
-        self, setup: ProblemSetup, answers: Mapping[str, HostArray] | None
-    ) -> Mapping[str, HostArray] | None:
-        """Do all that must not count against a timeout. Returns the reference's results."""
+    def load(self, setup: ProblemSetup) -> None:
+        """Import and compile what `prepare` needs, so that only the op's own work is left to it."""
         if setup.guard_pages and not isinstance(self._device._backend, GuardPages):
             raise ArgumentError(
                 f"guard pages need CUDA's virtual memory, which {self._device.id} lacks"
@@ -80,10 +88,20 @@ class DeviceService:
             self._setup, self._criteria = setup, pickle.loads(setup.pickled_criteria)
         except (ImportError, AttributeError) as error:
             raise OpError(f"a worker cannot load the op's functions: {error}") from None
+        if self._criteria.uses_torch():
+            torch_drives(self._device)
+        device_checks_of(self._device)
+
+    def prepare(self, answers: Mapping[str, HostArray] | None) -> Prepared:
+        """Put the inputs and the reference's results on the device. `answers` are the latter."""
         self._set_up(answers)
-        # With a plan that does nothing, this compiles our own kernels and allocates their buffers.
-        validate(self._fixture, self._executable(BuiltPlan(Plan((), (), ()), ())))
-        return self._fixture.answers
+        if not self._setup.is_probe:
+            Trial(self._fixture, self._executable(BuiltPlan(Plan((), (), ()), ()))).warm_up()
+        return Prepared(self._fixture.answers, self._fixture.reference_s)
+
+    def prepare_dataset(self, kind: Kind) -> bool:
+        """Whether the op has one of that kind."""
+        return self._datasets.get(kind) is not None
 
     def _set_up(self, answers: Mapping[str, HostArray] | None) -> None:
         setup = self._setup
@@ -91,50 +109,40 @@ class DeviceService:
         self._fixture = Fixture(
             self._device, self._criteria, setup.values, setup.data, trusted, answers
         )
+        self._datasets = Datasets(self._fixture)
         if setup.timed:
             self._plan_timer = PlanTimer(self._fixture, hot=setup.hot, overlap=setup.overlap)
 
-    def _load(self, device: Device, binary: Binary) -> Module:
+    def _load_module(self, device: Device, binary: Binary) -> Module:
         # Variables keep their contents, so a module that has any starts afresh for each candidate.
         return Module(device, binary) if binary.variables else self._loaded(device, binary)
 
-    def _executable(self, built: BuiltPlan) -> Executable:
-        return Executable(
-            self._device, self._criteria.interface, built.plan, built.binaries, self._load
-        )
+    def _executable(self, built: BuiltPlan, *, fresh: bool = False) -> Executable:
+        load = Module if fresh else self._load_module
+        return Executable(self._device, self._criteria.interface, built.plan, built.binaries, load)
 
     def evaluate(self, built: BuiltPlan, cutoff_us: float) -> Outcome:
-        """After a DeviceError the context may be unusable, so this process must be replaced."""
+        """Validate it; and time it, unless it is plainly slower than `cutoff_us`."""
         try:
             executable = self._executable(built)
-            verdict = self._validate(executable)
-            if verdict.status != "ok" or not self._setup.timed:
-                return Outcome(verdict.status, verdict.detail)
+            verdict = self._judged(lambda: self._validate(executable))
+            if not verdict.is_ok or not self._setup.timed:
+                return self._outcome(verdict, built)
             if verdict.rough_us is not None and verdict.rough_us > cutoff_us:
-                return Outcome(
-                    "ok", timing=self._plan_timer.rated(timer.abandoned(verdict.rough_us))
-                )
-            rule = _FIRST_RULES[self._device.info.kind]
-            (timing,), _ = self._plan_timer.time([executable], rule, cutoff_us)
-            return Outcome("ok", timing=timing)
-        except DeviceMemoryError as error:
-            return Outcome("skipped", str(error), repeatable=False)
-        except ArgumentError as error:
-            return Outcome("skipped", str(error))
+                timing = self._plan_timer.rated(timer.abandoned(verdict.rough_us))
+            else:
+                rule = _SCREENING_RULES[self._device.info.kind]
+                (timing,), _ = self._plan_timer.time([executable], rule, cutoff_us)
+            return Outcome("ok", timing=timing, warnings=verdict.warnings)
+        except (ArgumentError, DeviceMemoryError) as error:
+            return _skipped(error)
 
     def _validate(self, executable: Executable) -> Verdict:
-        verdict = validate(self._fixture, executable, unaligned=self._setup.unaligned)
-        if verdict.status != "ok" and not self._fixture.is_intact():
-            # This candidate or an earlier one wrote outside all guard bands: find out which.
-            self._set_up(self._fixture.answers)
-            verdict = validate(self._fixture, executable, unaligned=self._setup.unaligned)
-            if not self._fixture.is_intact():
-                self._set_up(self._fixture.answers)
-                return Verdict("out_of_bounds", "it wrote far outside its buffers")
+        verdict = validate(self._fixture, executable)
         for side in ("start", "end") if self._setup.guard_pages else ():
-            if verdict.status == "ok":
+            if verdict.is_ok:
                 try:
-                    verdict = validate(self._fixture, executable, fence=side)
+                    verdict = validate(self._fixture, executable, Placement(fence=side))
                 except DeviceMemoryError:
                     raise
                 except DeviceError as error:
@@ -143,8 +151,66 @@ class DeviceService:
                     ) from error
         return verdict
 
+    def audit(self, built: BuiltPlan, has_other_data: bool) -> Outcome:
+        def judge() -> Verdict:
+            other = self._datasets.get("other") if has_other_data else None
+            return audit.audit(self._fixture, other, lambda: self._executable(built, fresh=True))
+
+        return self._check(built, judge)
+
+    def stress(self, built: BuiltPlan, kind: Kind) -> Outcome:
+        load = functools.partial(self._executable, built, fresh=True)
+        return self._check(built, lambda: audit.stress(self._datasets, kind, load()))
+
+    def probe(self, built: BuiltPlan, placement: Placement) -> Outcome:
+        """Validate it, and try the audit's poisons: only ragged sizes make some reads stray."""
+
+        def judge() -> Verdict:
+            executable = self._executable(built)
+            verdict = validate(self._fixture, executable, placement)
+            if not verdict.is_ok or placement.in_place:
+                return verdict
+            return audit.check_poisons(self._fixture, executable, placement)
+
+        return self._check(built, judge)
+
+    def _check(self, built: BuiltPlan, judge: Callable[[], Verdict]) -> Outcome:
+        try:
+            return self._outcome(self._judged(judge), built)
+        except (ArgumentError, DeviceMemoryError) as error:
+            return _skipped(error)
+
+    def _judged(self, judge: Callable[[], Verdict]) -> Verdict:
+        """A failure counts only if the data that it was judged against is undamaged."""
+        verdict = judge()
+        if not verdict.is_ok and not self._datasets.are_intact():
+            # This candidate or an earlier one wrote outside all guard bands: find out which.
+            self._set_up(self._fixture.answers)
+            verdict = judge()
+            if not self._datasets.are_intact():
+                self._set_up(self._fixture.answers)
+                return Verdict("out_of_bounds", "it wrote far outside its buffers")
+        return verdict
+
+    def _outcome(self, verdict: Verdict, built: BuiltPlan) -> Outcome:
+        detail, mismatch, folder = verdict.detail, verdict.mismatch, self._setup.dump_folder
+        if mismatch is not None and folder is not None:
+            name = digest_of(self._setup.key, mismatch.fixture.data, built)[:12]
+            dump.save(mismatch, path := folder / f"{self._criteria.interface.name}-{name}.npz")
+            detail += f"; saved in {path}"
+        return Outcome(verdict.status, detail, warnings=verdict.warnings, run_us=verdict.rough_us)
+
     def time_finalists(self, finalists: Sequence[BuiltPlan]) -> FinalTimes:
         executables = [self._executable(built) for built in finalists]
         rule = _FINAL_RULES[self._device.info.kind]
         timings, baseline = self._plan_timer.time(executables, rule, math.inf, with_baseline=True)
-        return FinalTimes(tuple(timings), baseline)
+        checks = (
+            self._outcome(self._plan_timer.check_timed_runs(executable), built)
+            for executable, built in zip(executables, finalists, strict=True)
+        )
+        return FinalTimes(tuple(timings), baseline, tuple(checks))
+
+
+def _skipped(error: ArgumentError | DeviceMemoryError) -> Outcome:
+    """A launch is past a limit of the device, or memory is short just now."""
+    return Outcome("skipped", str(error), repeatable=not isinstance(error, DeviceMemoryError))

@@ -4,12 +4,16 @@ Whatever a candidate does to that process, a call here returns the candidate's o
 """
 
 import contextlib
-import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Concatenate
 
-from kernelrig.abi.dtypes import HostArray
+from msgspec.structs import replace
+
 from kernelrig.errors import ArgumentError, DeviceError, DeviceMemoryError, Error, OpError
+from kernelrig.measure.validation.datasets import Kind
+from kernelrig.measure.validation.trial import Placement
 from kernelrig.ops.building import BuiltPlan
 from kernelrig.tune.workers.device_service import DeviceService
 from kernelrig.tune.workers.hardware_lock import hardware_lock
@@ -17,12 +21,28 @@ from kernelrig.tune.workers.messages import (
     FinalTimes,
     GuardPageFault,
     Outcome,
+    Prepared,
+    ProbeResult,
     ProblemSetup,
     WorkerInfo,
 )
-from kernelrig.tune.workers.process import Died, Process, RestartableProcess, TimedOut
+from kernelrig.tune.workers.process import Args, Died, Process, RestartableProcess, TimedOut
 
-_FINAL_TIMEOUTS = 8  # a finalist gets this many times the timeout of a candidate
+_LONG_TIMEOUTS = 8  # an audit, and each finalist, gets this many times the timeout of a candidate
+_STRESSES: dict[Kind, str] = {
+    "large": "on large values it fails, which is harmless only if its inputs stay small",
+    "ties": "on small whole numbers, which have ties, it fails. If several answers are right, "
+    "judge them with an @op.validator()",
+}
+
+
+@dataclass
+class _Problem:
+    """What is known of the current problem, even if its process is lost."""
+
+    key: str
+    prepared: Prepared | None = None
+    missing_datasets: set[Kind] = field(default_factory=set)
 
 
 class DeviceWorker:
@@ -33,9 +53,8 @@ class DeviceWorker:
         self.process = RestartableProcess(DeviceService)
         self._lock = threading.RLock()
         self._opened: tuple[Process[DeviceService], WorkerInfo] | None = None
-        self._prepared: tuple[Process[DeviceService], str] | None = None  # with the setup's key
-        # The reference's results for one setup, which spare a new process computing them again.
-        self._expected: tuple[str, Mapping[str, HostArray] | None] = ("", None)
+        self._loaded: tuple[Process[DeviceService], str] | None = None  # with the setup's key
+        self._problem = _Problem("")
 
     def describe(self) -> WorkerInfo:
         """Open the device, unless the current process has."""
@@ -57,48 +76,124 @@ class DeviceWorker:
                 yield
 
     def _prepared_for(self, setup: ProblemSetup) -> Process[DeviceService]:
-        """The process, with the inputs and the reference's results of `setup` on its device."""
-        was_used = self._prepared is not None and self._prepared[0] is self.process.get()
+        """The process, with the inputs and the reference's results of `setup` on its device.
+
+        The reference has no deadline at a problem that the user chose. At a probe, TimedOut.
+        """
+        was_used = self._loaded is not None and self._loaded[0] is self.process.get()
         self.describe()
         process = self.process.get()
-        if self._prepared != (process, setup.key):
-            self._prepared = (process, "")
-            known = self._expected[1] if self._expected[0] == setup.key else None
-            try:
-                self._expected = setup.key, process.call(None, DeviceService.prepare, setup, known)
-            except Died as death:
-                self.process.discard()
-                if was_used:  # a candidate may have left it damaged
-                    return self._prepared_for(setup)
-                if death.killed:
-                    raise DeviceMemoryError(
-                        "the worker was killed, most likely for memory"
-                    ) from None
-                raise OpError(f"the inputs or the reference ended their process: {death}") from None
-            self._prepared = process, setup.key
+        if self._loaded == (process, setup.key):
+            return process
+        self._loaded = (process, "")
+        if self._problem.key != setup.key:
+            self._problem = _Problem(setup.key)
+        known = self._problem.prepared
+        try:
+            process.call(None, DeviceService.load, setup)
+            timeout_s = setup.timeout_s if setup.is_probe else None
+            answers = known.answers if known else None
+            prepared = process.call(timeout_s, DeviceService.prepare, answers)
+        except TimedOut:
+            self.process.discard()
+            raise
+        except Died as death:
+            self.process.discard()
+            if was_used:  # a candidate may have left it damaged
+                return self._prepared_for(setup)
+            if death.killed:
+                raise DeviceMemoryError("the worker was killed, most likely for memory") from None
+            raise OpError(f"the inputs or the reference ended their process: {death}") from None
+        self._problem.prepared, self._loaded = known or prepared, (process, setup.key)
         return process
 
-    def prepare(self, setup: ProblemSetup) -> None:
+    def _reference_s(self) -> float:
+        return self._problem.prepared.reference_s if self._problem.prepared else 0.0
+
+    def prepare(self, setup: ProblemSetup) -> float:
+        """Returns the seconds that the op's inputs and reference took."""
         with self._exclusive():
             self._prepared_for(setup)
+            return self._reference_s()
+
+    def prepare_dataset(self, setup: ProblemSetup, kind: Kind) -> None:
+        """Do now what the first audit would."""
+        with self._exclusive():
+            self._has_dataset(setup, kind)
+
+    def _has_dataset(self, setup: ProblemSetup, kind: Kind) -> bool:
+        """Make it ready. On data that it was not written for, a reference may crash or not end."""
+        process, missing = self._prepared_for(setup), self._problem.missing_datasets
+        timeout_s = setup.timeout_s + _LONG_TIMEOUTS * self._reference_s()
+        try:
+            if kind not in missing and process.call(timeout_s, DeviceService.prepare_dataset, kind):
+                return True
+        except (TimedOut, Died, DeviceError):
+            self.process.discard()
+        missing.add(kind)
+        return False
 
     def evaluate(self, setup: ProblemSetup, built: BuiltPlan, cutoff_us: float) -> Outcome:
-        """Validate a candidate, and time it unless it is plainly slower than `cutoff_us`."""
+        """Validate a candidate. Time it; or in a run that times nothing, audit it."""
         with self._exclusive():
-            outcome = self._attempt(setup, built, cutoff_us)
-            return self._confirm_crash(setup, built) if outcome.status == "crashed" else outcome
+            outcome = self._confirming_crash(
+                lambda: self._attempt(setup, 1, DeviceService.evaluate, built, cutoff_us)
+            )
+            if setup.timed or outcome.status != "ok":
+                return outcome
+            audited = self._audit(setup, built)
+            return replace(audited, warnings=outcome.warnings + audited.warnings)
 
-    def _confirm_crash(self, setup: ProblemSetup, built: BuiltPlan) -> Outcome:
-        """Try again in a fresh process, as an earlier candidate may have damaged the last."""
-        return self._attempt(setup, built, math.inf)
+    def audit(self, setup: ProblemSetup, built: BuiltPlan) -> Outcome:
+        with self._exclusive():
+            return self._audit(setup, built)
 
-    def _attempt(self, setup: ProblemSetup, built: BuiltPlan, cutoff_us: float) -> Outcome:
-        process, timeout_s = self._prepared_for(setup), setup.timeout_s
+    def _audit(self, setup: ProblemSetup, built: BuiltPlan) -> Outcome:
+        def attempt() -> Outcome:
+            has_other = self._has_dataset(setup, "other")
+            return self._attempt(setup, _LONG_TIMEOUTS, DeviceService.audit, built, has_other)
+
+        outcome = self._confirming_crash(attempt)
+        if outcome.status != "ok":
+            return outcome
+        warnings = (self._stress(setup, built, kind) for kind in _STRESSES)
+        return replace(outcome, warnings=tuple(filter(None, warnings)), audited=True)
+
+    def _stress(self, setup: ProblemSetup, built: BuiltPlan, kind: Kind) -> str | None:
+        """The user may know the range of the inputs, so even a crash here is only a warning."""
+
+        def attempt() -> Outcome:
+            if not self._has_dataset(setup, kind):
+                return Outcome("ok")
+            extra = self._reference_s() / setup.timeout_s  # it may call the reference once more
+            return self._attempt(
+                setup, 1 + _LONG_TIMEOUTS * extra, DeviceService.stress, built, kind
+            )
+
+        outcome = self._confirming_crash(attempt)
+        is_fine = outcome.status in ("ok", "skipped")
+        return None if is_fine else f"{_STRESSES[kind]}: {outcome.detail}"
+
+    def _confirming_crash(self, attempt: Callable[[], Outcome]) -> Outcome:
+        """A crash must happen again in a fresh process: an earlier candidate may have caused it."""
+        outcome = attempt()
+        return attempt() if outcome.status == "crashed" else outcome
+
+    def _attempt(
+        self,
+        setup: ProblemSetup,
+        timeouts: float,
+        method: Callable[Concatenate[DeviceService, Args], Outcome],
+        *args: Args.args,
+        **named: Args.kwargs,
+    ) -> Outcome:
+        """Call `method`, with a deadline of so many `timeouts`."""
+        process, timeout_s = self._prepared_for(setup), timeouts * setup.timeout_s
         try:
-            return process.call(timeout_s, DeviceService.evaluate, built, cutoff_us)
+            return process.call(timeout_s, method, *args, **named)
         except TimedOut:
-            detail = f"it did not finish in {timeout_s:g} s"
-            outcome = Outcome("timeout", detail, timeout_s=timeout_s)
+            detail = f"it did not finish in {timeout_s:.3g} s"
+            outcome = Outcome("timeout", detail, timeout_s=setup.timeout_s)
         except GuardPageFault as error:
             outcome = Outcome("out_of_bounds", str(error))
         except DeviceError as error:
@@ -109,12 +204,22 @@ class DeviceWorker:
         self.process.discard()
         return outcome
 
-    def probe(self, setup: ProblemSetup, built: BuiltPlan) -> Outcome | None:
-        """Like `evaluate`, but None if the op's own functions cannot handle these sizes."""
-        try:
-            return self.evaluate(setup, built, 0.0)
-        except (OpError, ArgumentError, DeviceMemoryError):
-            return None
+    def probe(self, setup: ProblemSetup, built: BuiltPlan, placement: Placement) -> ProbeResult:
+        with self._exclusive():
+            try:
+                outcome = self._confirming_crash(
+                    lambda: self._attempt(setup, 1, DeviceService.probe, built, placement)
+                )
+            except TimedOut:
+                return ProbeResult(None, reference_timeout_s=setup.timeout_s)
+            except DeviceMemoryError as error:
+                return ProbeResult(Outcome("skipped", str(error), repeatable=False))
+            except (OpError, ArgumentError):
+                return ProbeResult(None)
+            if placement.in_place and outcome.status == "out_of_bounds":
+                self.process.discard()  # indices from overwritten data may have reached anywhere
+            runs_s = ProbeResult.RUNS * (outcome.run_us or 0) / 1e6
+            return ProbeResult(outcome, self._reference_s() + runs_s)
 
     def time_finalists(
         self, setup: ProblemSetup, finalists: Sequence[BuiltPlan]
@@ -122,7 +227,7 @@ class DeviceWorker:
         """Their times, or the reason why none could be taken."""
         with self._exclusive():
             process = self._prepared_for(setup)
-            timeout_s = _FINAL_TIMEOUTS * setup.timeout_s * (len(finalists) + 1)
+            timeout_s = _LONG_TIMEOUTS * setup.timeout_s * (len(finalists) + 1)
             try:
                 return process.call(timeout_s, DeviceService.time_finalists, finalists)
             except OpError:

@@ -1,0 +1,166 @@
+"""The audit: costlier checks than validation, for the candidates that could ship."""
+
+import functools
+import time
+import typing
+from collections.abc import Callable
+
+import numpy as np
+
+from kernelrig.abi.dtypes import HostArray, kind_of
+from kernelrig.backends.traits import TRAITS
+from kernelrig.measure.validation.datasets import Datasets, Kind
+from kernelrig.measure.validation.error_report import absolute_errors, as_reals
+from kernelrig.measure.validation.fixture import Fixture
+from kernelrig.measure.validation.trial import Placement, Poison, Trial
+from kernelrig.measure.validation.verdict import OK, Mismatch, Verdict
+from kernelrig.memory.device import Device
+from kernelrig.plan.executable import Executable
+
+_CHECKED_CALLS = (4, 16, 64, 256, 512)
+_REPEAT_S, _REPEAT_WITH_STATE_S = 0.005, 0.25
+_ROUNDING_FACTOR = 4  # an error of this many times what rounding explains is no rounding
+
+
+def audit(main: Fixture, other: Fixture | None, load: Callable[[], Executable]) -> Verdict:
+    """`load()` gives the plan on newly loaded modules, whose variables have their first values."""
+    executable = load()
+    verdict = check_poisons(main, executable)
+    if verdict.is_ok and other is not None:
+        verdict = _check_other_data(main, other, executable, load)
+    return _check_repeated_calls(main, executable) if verdict.is_ok else verdict
+
+
+def check_poisons(
+    fixture: Fixture, executable: Executable, placement: Placement | None = None
+) -> Verdict:
+    """A minimum or a maximum ignores NaN, and any poison that lies on one side of the data."""
+    trial, times_s = Trial(fixture, executable, placement), []
+    for poison in typing.get_args(Poison):
+        trial.poison_all(poison)
+        times_s.append(_seconds(fixture.device, trial.run))
+        if not (verdict := trial.judge_outputs(fixture)).is_ok:
+            return verdict.because(
+                "it reads outside an array, or reads an output or scratch before writing it, as it "
+                f"fails when that memory holds {poison}"
+            )
+    return Verdict("ok", rough_us=1e6 * min(times_s))
+
+
+def _seconds(device: Device, work: Callable[[], object]) -> float:
+    device.synchronize()
+    start = time.perf_counter()
+    work()
+    device.synchronize()
+    return time.perf_counter() - start
+
+
+def _run_on(trial: Trial, fixture: Fixture) -> Verdict:
+    trial.load_inputs(fixture)
+    trial.run()
+    return trial.judge_outputs(fixture)
+
+
+def _run_afresh(fixture: Fixture, executable: Executable) -> Verdict:
+    trial = Trial(fixture, executable, packed=True)
+    trial.poison_all("the highest values")
+    trial.run()
+    return trial.judge_outputs(fixture)
+
+
+def _check_other_data(
+    main: Fixture, other: Fixture, executable: Executable, load: Callable[[], Executable]
+) -> Verdict:
+    """Run on one dataset after the other, leaving variables, scratch and outputs as they are."""
+    trial = Trial(main, executable, packed=True)
+    trial.poison_all("the highest values")
+    if not (verdict := _run_on(trial, main)).is_ok:
+        return verdict.because(
+            "it fails on a later call, with its scratch laid out as when shipped"
+        )
+    for fixture in (other, main):
+        verdict = _run_on(trial, fixture)
+        if verdict.mismatch is None or _is_rounding(main, verdict.mismatch):
+            continue
+        if fixture is main or _run_afresh(other, load()).is_ok:
+            return verdict.because(
+                "its result depends on the call before, through a device variable, scratch or an "
+                "output"
+            )
+        # Narrowing what the op gave may have broken something that its kernel rightly relies on.
+        is_fair = not (other.data.narrowed and other.given)
+        return verdict.because("it fails on other data in the same range") if is_fair else OK
+    return OK
+
+
+def _may_keep_state(executable: Executable) -> bool:
+    """Where the host cannot see variables, any binary may have some."""
+    has_variables = any(module._binary.variables for module in executable.modules)
+    are_hidden = not TRAITS[executable.device.info.backend].has_symbols
+    return has_variables or are_hidden or bool(executable.host_functions)
+
+
+def _check_repeated_calls(fixture: Fixture, executable: Executable) -> Verdict:
+    """Call it back to back, for longer if it has somewhere to count its calls."""
+    trial, done, call_s = Trial(fixture, executable, packed=True), 0, float("inf")
+    budget_s = _REPEAT_WITH_STATE_S if _may_keep_state(executable) else _REPEAT_S
+    trial.poison_all("the highest values")
+    for calls in _CHECKED_CALLS:
+        if done:
+            calls = min(calls, int(budget_s / call_s))
+        if calls <= done:
+            break
+        elapsed_s = _seconds(fixture.device, functools.partial(_repeat, trial, calls - done))
+        # The fastest stretch counts, so that a busy host does not cut the number of calls.
+        call_s, done = min(call_s, elapsed_s / (calls - done)), calls
+        if not (verdict := trial.judge_outputs(fixture)).is_ok:
+            return verdict.because(f"it fails after {calls} more calls")
+    return OK
+
+
+def _repeat(trial: Trial, calls: int) -> None:
+    for left in reversed(range(calls)):
+        trial.restore_updated()
+        if not left:  # or else an earlier call's result would pass for the last one's
+            trial.poison_outputs()
+        trial.run()
+
+
+def stress(datasets: Datasets, kind: Kind, executable: Executable) -> Verdict:
+    """Run on large values or on ties. A failure that rounding explains is not one."""
+    if (fixture := datasets.get(kind)) is None:
+        return OK
+    verdict = _run_afresh(fixture, executable)
+    if (mismatch := verdict.mismatch) is None or _is_rounding(datasets.main, mismatch):
+        return OK
+    if kind != "large":
+        return verdict
+    if mismatch.found_by == "validator":  # its own tolerance may not grow with the data
+        floats = [a for a in mismatch.outputs.values() if kind_of(a.dtype) in ("float", "complex")]
+        return OK if floats and all(np.isfinite(as_reals(a)).all() for a in floats) else verdict
+    return OK if _is_rounding(datasets.main, mismatch, datasets.perturbed(fixture)) else verdict
+
+
+def _is_rounding(main: Fixture, mismatch: Mismatch, perturbed: Fixture | None = None) -> bool:
+    """Whether the errors are small beside the largest result, by the tolerance on `main`.
+
+    They may also be as large as the reference's own change on `perturbed` inputs.
+    """
+    if mismatch.found_by == "validator":
+        return False
+    for name, got in mismatch.outputs.items():
+        expected, tolerance = mismatch.fixture.expected_on_host(name), main.tolerances[name]
+        usual, now = (_largest(each.data) for each in (main.expected_on_host(name), expected))
+        allowed = tolerance.atol * max(now / usual if usual else 1, 1) + tolerance.rtol * now
+        if perturbed is not None:
+            second = perturbed.expected_on_host(name)
+            expected = np.ma.masked_array(expected.data, expected.mask | second.mask)
+            allowed += float(absolute_errors(second.data, expected).max(initial=0))
+        errors = absolute_errors(got, expected)
+        if (errors > _ROUNDING_FACTOR * allowed).sum() > tolerance.mismatches:
+            return False
+    return True
+
+
+def _largest(array: HostArray) -> float:
+    return float(np.nan_to_num(np.abs(as_reals(array)), posinf=0).max(initial=0))
