@@ -19,7 +19,7 @@ from kernelrig.tune.budget import Budget
 from kernelrig.tune.op_target import OpTarget, chosen_algorithms
 from kernelrig.tune.options import Options, Progress
 from kernelrig.tune.results import Candidate, ProblemResult, Results, Revision
-from kernelrig.tune.rounds import coverage, finals
+from kernelrig.tune.rounds import coverage, finals, guard_advice
 from kernelrig.tune.rounds.audits import Audits
 from kernelrig.tune.rounds.context import RunContext
 from kernelrig.tune.rounds.screening import Screening
@@ -127,6 +127,8 @@ class _Tuner:
             screening.run(functools.partial(self._report, problem))
             result = replace(result, candidates=tuple(screening.candidates))
             result = self._later_rounds(problem, setup, result, stored[:1])
+            if not self._budget.is_spent():
+                guard_advice.advise(context, state.target, result)
         except DeviceMemoryError as error:
             self._done.append(replace(result, note=str(error)))
             return
