@@ -12,6 +12,8 @@ from triton_ops import copy, matrix_op, tl, triton
 import kernelrig as kr
 from kernelrig.suites.starter import init
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*would load and store wider vectors")
+
 MATMUL = Path(__file__).parents[3] / "examples/triton_matmul/matmul.py"
 WITHOUT_TRITON = """
 import sys

@@ -6,7 +6,7 @@ through, so it may assume only what those prove.
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from kernelrig.abi.dtypes import dtype_of, kind_of, limits
 from kernelrig.compilers.triton.unit import CONSTEXPR, DTYPE_NAMES, TYPE_NAMES, Argument
@@ -18,6 +18,9 @@ from kernelrig.plan.symbolic import Expr, is_condition
 from kernelrig.plan.terms import Node, Term
 
 MAX_DIVISOR = 16  # as in Triton's launcher: no load is wider
+
+_INTEGERS = {f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)}
+_Number: TypeAlias = model.Number | model.ScalarArgument | model.Constant
 
 
 def mapped(function: Callable[[str, Any], object], name: str, value: Any) -> Any:
@@ -65,36 +68,37 @@ class Specialisation:
         )
 
     def _argument(self, parameter: Any, name: str, operand: Any) -> Argument:
-        declared = parameter.annotation_type
         match operand:
             case model.View(dtype=dtype):
                 pointer = f"*{'k' if parameter.is_const else ''}{_type_name(name, dtype)}"
-                spelling, divisor = declared or pointer, self._facts.alignment(operand)
+                divisor = self._facts.alignment(operand)
+                return self._passed(parameter, name, operand, pointer, divisor)
             case model.TensorMap():
                 return self._descriptor(name, operand)
             case model.Number() | model.ScalarArgument() | model.Constant(dtype=str()):
-                term, spelling = self._number(name, operand)
-                spelling, divisor = declared or spelling, 1
-                if spelling[0] in "iu" and spelling != "u1" and self._facts.is_integer(term):
-                    is_untyped = not declared and not isinstance(operand, model.Constant)
-                    if (
-                        is_untyped
-                        and not parameter.do_not_specialize
-                        and self._facts.value(term) == 1
-                    ):
-                        return Argument(name, CONSTEXPR, value=1)
-                    self._keep_within(term, spelling)
-                    divisor = self._facts.divisor(term)
-            case _:
-                return Argument(name, CONSTEXPR, value=operand)
+                return self._number(parameter, name, operand)
+        return Argument(name, CONSTEXPR, value=operand)
+
+    def _passed(
+        self, parameter: Any, name: str, operand: model.Operand, spelling: str, divisor: int = 1
+    ) -> Argument:
         self.operands[name] = operand
         if parameter.do_not_specialize or parameter.do_not_specialize_on_alignment:
             divisor = 1
-        return Argument(name, spelling, math.gcd(divisor, MAX_DIVISOR))
+        return Argument(name, parameter.annotation_type or spelling, math.gcd(divisor, MAX_DIVISOR))
 
-    def _number(
-        self, name: str, operand: model.Number | model.ScalarArgument | model.Constant
-    ) -> tuple[Term, str]:
+    def _number(self, parameter: Any, name: str, operand: _Number) -> Argument:
+        term, spelling = self._typed(name, operand)
+        spelling = parameter.annotation_type or spelling
+        if spelling not in _INTEGERS or not self._facts.is_integer(term):
+            return self._passed(parameter, name, operand, spelling)
+        has_own_type = parameter.annotation_type or isinstance(operand, model.Constant)
+        if self._facts.value(term) == 1 and not (has_own_type or parameter.do_not_specialize):
+            return Argument(name, CONSTEXPR, value=1)
+        self._keep_within(term, spelling)
+        return self._passed(parameter, name, operand, spelling, self._facts.divisor(term))
+
+    def _typed(self, name: str, operand: _Number) -> tuple[Term, str]:
         """Its term and its type. An integer of no declared type has 32 bits, unless it cannot."""
         if isinstance(operand, model.ScalarArgument):
             return operand.name, _type_name(name, operand.dtype)
