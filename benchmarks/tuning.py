@@ -30,6 +30,7 @@ CACHES = (
     "TRITON_CACHE_DIR",
     "XDG_CACHE_HOME",
 )
+PROGRAMS = {"kernelrig": ["-m", "kernelrig"], "without the audit": [FOLDER / "without_audit.py"]}
 ROUNDS = 9
 
 
@@ -42,8 +43,8 @@ def run_cold(*words):
         return time.perf_counter() - start, json.loads(output.splitlines()[-1])
 
 
-def ours(info, n):
-    command = ["-m", "kernelrig", "tune", FOLDER / "op.py", "--shape", f"n={n}"]
+def ours(info, n, *program):
+    command = [*program, "tune", FOLDER / "op.py", "--shape", f"n={n}"]
     seconds, document = run_cold(*command, "--device", info.id, "--json")
     (problem,) = document["problems"]
     valid = sum(each["status"] == "ok" for each in problem["candidates"])
@@ -72,6 +73,7 @@ def retimed_us(device, n, configs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", help="by default, the best")
+    parser.add_argument("--runs", type=int, default=3, help="of kernelrig; the median counts")
     parser.add_argument("--no-peer", action="store_true", help="leave Kernel Tuner out")
     parser.add_argument(
         "--peer-backend",
@@ -84,8 +86,15 @@ def main():
     info, n = device.info, SGEMM["SIZES"][device.info.kind]
     langs = (options.peer_backend or ["cupy"]) if info.backend == "cuda" else [info.backend]
 
-    runs = {"kernelrig": ours(info, n)}
-    print(f"kernelrig took {runs['kernelrig']['seconds']:.1f} s", file=sys.stderr)
+    taken = {name: [] for name in PROGRAMS}
+    for _ in range(options.runs):
+        for name, program in PROGRAMS.items():
+            taken[name].append(ours(info, n, *program))
+            print(f"{name} took {taken[name][-1]['seconds']:.2f} s", file=sys.stderr)
+    runs = {
+        name: sorted(each, key=lambda run: run["seconds"])[len(each) // 2]
+        for name, each in taken.items()
+    }
     for lang in [] if options.no_peer else langs:
         runs[f"Kernel Tuner ({lang})"] = run = peer(info, n, lang)
         phases = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in run["phases_s"].items())
@@ -98,8 +107,8 @@ def main():
     for (name, run), time_us in zip(runs.items(), times_us, strict=True):
         winner = " ".join(f"{key}={value}" for key, value in run["config"].items())
         print(
-            f"| {name} | {run['valid']} | {run['seconds']:.1f} "
-            f"| {run['seconds'] / runs['kernelrig']['seconds']:.1f} | {winner} "
+            f"| {name} | {run['valid']} | {run['seconds']:.2f} "
+            f"| {run['seconds'] / runs['kernelrig']['seconds']:.2f} | {winner} "
             f"| {time_us:.1f} | {time_us / times_us[0]:.3f} |"
         )
 
