@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from kernelrig.abi.signature import digest_of
+from kernelrig.backends.protocol import Resources
 from kernelrig.report import write
 
 MARKUP = "</script><img src=x onerror=alert(1)><b>&amp;{{7*7}}"
@@ -82,11 +83,48 @@ def test_every_part_is_drawn_from_the_results(opened, make):
     assert card(page, "Spread").locator(".point").count() == 2
 
 
+def cells(page, table):
+    rows = page.locator(f"table.{table}:visible tr").all()
+    return [row.locator("th, td").all_inner_texts() for row in rows]
+
+
+def test_each_kernel_has_its_resources_and_each_candidate_the_worst(opened, make):
+    kernels = Resources("partial", 168, 49152, 0, 0.1875), Resources("final", 16, 128, 24, 1.0)
+    page = opened(
+        make.problem(make.ok(10, kernels=kernels), make.ok(15)),
+        make.problem(make.ok(3, kernels=(Resources("cl", None, 256, None),)), n=2),
+        make.problem(make.ok(3), n=3),
+    )
+    assert cells(page, "kernels") == [
+        ["The winner's kernels", "Registers", "Spilled", "Shared", "Occupancy"],
+        ["partial", "168", "0", "48 KiB", "19%"],
+        ["final", "16", "24 bytes", "128 bytes", "100%"],
+    ]
+    _, winner, other = cells(page, "ranking")
+    assert (winner[7:11], other[7:11]) == (["168", "24 bytes", "48 KiB", "19%"], [""] * 4)
+    page.select_option("#chosen", "problem-2")
+    assert cells(page, "kernels") == [["The winner's kernels", "Shared"], ["cl", "256 bytes"]]
+    page.select_option("#chosen", "problem-3")
+    assert cells(page, "kernels") == []
+    assert cells(page, "ranking")[0][-2:] == ["Roofline", "Samples"]
+
+
+def test_warnings_stand_by_the_winner_and_in_the_ranking(opened, make):
+    page = opened(
+        make.problem(make.ok(10, warnings=("it overflows",)), make.ok(15, warnings=("it stalls",)))
+    )
+    assert "see remarks" in page.inner_text("#winners")
+    assert page.locator("article .remark").all_inner_texts() == [
+        "The winner has a warning: it overflows"
+    ]
+    assert page.locator(".ranking .warning").all_inner_texts() == ["it overflows", "it stalls"]
+
+
 def test_names_and_logs_stay_text(opened, make):
     named = {"plan": MARKUP, "config": {"<i>K</i>": "<b>v</b>"}}
     page = opened(
         make.problem(
-            make.ok(1, **named),
+            make.ok(1, warnings=(MARKUP,), kernels=(Resources(MARKUP, 1, 2, 3, 1.0),), **named),
             make.ok(2, plan=MARKUP, config={"<i>K</i>": MARKUP}),
             make.failed("compile_error", MARKUP, reproduce=MARKUP, **named),
             baseline_us=2,

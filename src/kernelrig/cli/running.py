@@ -78,6 +78,10 @@ def check(
     guard_pages: Annotated[
         bool, Option("--guard-pages", help="Catch stray reads with unmapped memory (CUDA).")
     ] = False,
+    sanitize: Annotated[
+        bool,
+        Option("--sanitize", help="Also run compute-sanitizer's memcheck and racecheck (CUDA)."),
+    ] = False,
     strict: Annotated[
         bool, Option("--strict", help="Exit with 1 for a warning too, as on large values.")
     ] = False,
@@ -100,6 +104,8 @@ def check(
 ) -> None:
     """Validate and audit every configuration, and time none."""
     loaded, fixed = parsing.op_named(op), parsing.parse_values(config or ())
+    if compile_only and sanitize:
+        raise ArgumentError("--sanitize runs the kernels, so it does not go with --compile-only")
     if compile_only:
         shapes = [parsing.parse_values([text]) for text in shape or ()]
         with prints_to_stderr():
@@ -118,6 +124,7 @@ def check(
             pattern=pattern,
             seed=seed,
             guard_pages=guard_pages,
+            sanitize=sanitize,
             dump=dump,
             timeout=timeout,
             progress=listener,

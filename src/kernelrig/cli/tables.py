@@ -3,13 +3,16 @@
 import collections
 from collections.abc import Sequence
 
+from kernelrig.backends.protocol import Resources
 from kernelrig.cli.output import print_table, say
+from kernelrig.measure.resources import worst_of
 from kernelrig.plan.coverage import Coverage, larger_scalar
 from kernelrig.tune import Candidate, Compiled, ProblemResult, Results
 from kernelrig.tune.results import format_values
 
 _RANKED = 10
 _CAUSES = 20
+_RESOURCES = [">registers", ">spilled B", ">shared B", ">occupancy"]
 
 
 def _number(value: float | None, digits: int = 1) -> str | None:
@@ -37,6 +40,11 @@ def _times(candidate: Candidate) -> list[str | None]:
     ]
 
 
+def _resources(kernels: Sequence[Resources]) -> list[object]:
+    *counts, occupancy = worst_of(kernels).values()
+    return [*counts, None if occupancy is None else f"{occupancy:.0%}"]
+
+
 def _tally(problem: ProblemResult) -> str:
     cached = sum(candidate.cached for candidate in problem.candidates)
     return f"{problem.tally} ({cached} cached)" if cached else problem.tally
@@ -51,6 +59,7 @@ def print_results(results: Results, *, timed: bool) -> None:
             _print_winners(problems)
         else:
             print_table(["problem", "candidates"], [(p, _tally(p)) for p in problems])
+        _print_kernels(problems, timed=timed)
         _print_remarks(problems)
 
 
@@ -77,14 +86,42 @@ def _print_winners(problems: Sequence[ProblemResult]) -> None:
     if len(problems) == 1 and len(ranked) > 1:
         say("")
         places = ("=1" if each.tied else rank for rank, each in enumerate(ranked, 1))
-        rows = [[place, each, *_times(each)] for place, each in zip(places, ranked, strict=True)]
-        print_table([">rank", "candidate", ">µs", *times[1:]], rows)
+        rows = [
+            [place, each, *_times(each), *_resources(each.kernels)]
+            for place, each in zip(places, ranked, strict=True)
+        ]
+        print_table([">rank", "candidate", ">µs", *times[1:], *_RESOURCES], rows)
     won = [(p, p.best.time_us or 0) for p in problems if p.best]
     if len(won) > 1:
         line = f"\nWeighted by calls: {sum(p.calls * time_us for p, time_us in won):,.1f} µs"
         if all(p.baseline_us for p, _ in won):
             line += f"; baseline {sum(p.calls * (p.baseline_us or 0) for p, _ in won):,.1f} µs"
         say(line)
+
+
+def _print_kernels(problems: Sequence[ProblemResult], *, timed: bool) -> None:
+    """Those of each winner; or, if nothing was timed, of the first few candidates."""
+    listed = [
+        (problem, each)
+        for problem in problems
+        for each in problem.candidates
+        if (each is problem.best or not timed) and _says_anything(each.kernels)
+    ]
+    rows = [
+        [problem if problems[1:] else None, each, kernel.name, *_resources([kernel])]
+        for problem, each in listed[:_RANKED]
+        for kernel in each.kernels
+    ]
+    if rows:
+        say("")
+        print_table(["problem", "winner" if timed else "candidate", "kernel", *_RESOURCES], rows)
+    if listed[_RANKED:]:
+        say(f"And {len(listed) - _RANKED} more, which --json lists.", "dim")
+
+
+def _says_anything(kernels: Sequence[Resources]) -> bool:
+    """On OpenCL the only figure is shared memory, and that is often 0."""
+    return any(worst_of(kernels).values())
 
 
 def _print_remarks(problems: Sequence[ProblemResult]) -> None:
@@ -122,18 +159,15 @@ def _print_remarks(problems: Sequence[ProblemResult]) -> None:
 
 
 def print_compiled(entries: Sequence[Compiled]) -> None:
-    def most(entry: Compiled, resource: str) -> int | None:
-        return max((getattr(kernel, resource) or 0 for kernel in entry.kernels), default=None)
-
     print_table(
-        ["arch", "statics", "candidate", "status", ">registers", ">shared B", ">spilled B"],
+        ["arch", "statics", "candidate", "status", *_RESOURCES],
         [
             (
                 entry.arch,
                 format_values(entry.statics),
                 f"{entry.plan} {format_values(entry.config)}",
                 entry.status,
-                *(most(entry, name) for name in ("registers", "shared_nbytes", "spill_nbytes")),
+                *_resources(entry.kernels),
             )
             for entry in entries
         ],

@@ -7,6 +7,7 @@ from importlib import resources
 from statistics import geometric_mean
 
 from kernelrig import _extras
+from kernelrig.measure.resources import worst_of
 from kernelrig.plan import scratch
 from kernelrig.plan.executable import environment
 from kernelrig.plan.model import Plan
@@ -54,6 +55,8 @@ def render(results: Results, store: Store, title: str) -> str:
         charts=charts,
         workspace_of=lambda problem: _workspace(problem, store),
         environment_of=_environment,
+        worst_of=worst_of,
+        known_figures=_known_figures,
     )
     return page
 
@@ -71,6 +74,12 @@ def _workspace(problem: ProblemResult, store: Store) -> _Workspace | None:
         scratch.shared_layout(buffers).size,
         scratch.unshared_layout(buffers).size,
     )
+
+
+def _known_figures(problem: ProblemResult) -> list[str]:
+    """The fields of `Resources` that get a column. Back ends differ in which they know."""
+    worst = worst_of([kernel for each in problem.candidates for kernel in each.kernels])
+    return [figure for figure, value in worst.items() if value is not None]
 
 
 def _causes(problems: Sequence[ProblemResult]) -> list[list[tuple[ProblemResult, Candidate]]]:

@@ -63,12 +63,14 @@ def check(
     timeout: float = DEFAULT_TIMEOUT_S,
     progress: Callable[[Progress], None] | None = None,
     dump: PathLike | None = None,
+    sanitize: bool = False,
 ) -> Results:
     """Validate and audit every configuration that agrees with `config`, and time none.
 
     A shape is a dict of sizes, statics and scalars, or a `Problem`. `timeout` is in seconds, for
     each candidate. `guard_pages` also catches stray reads, on CUDA. `dump` is a folder in which
-    to save the inputs and outputs of each candidate that gives wrong values.
+    to save the inputs and outputs of each candidate that gives wrong values. `sanitize` also runs
+    each under compute-sanitizer's memcheck and racecheck, on CUDA.
     """
     options = Options(
         timed=False,
@@ -76,6 +78,7 @@ def check(
         config=plain_config(config),
         data=Data(pattern, seed),
         guard_pages=guard_pages,
+        sanitize=sanitize,
         dump_folder=None if dump is None else _folder(dump),
         timeout_s=timeout,
         progress=progress,

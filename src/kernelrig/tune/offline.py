@@ -14,6 +14,7 @@ from kernelrig.abi import targets
 from kernelrig.abi.code_object import KernelInfo
 from kernelrig.abi.signature import Binary
 from kernelrig.backends import host
+from kernelrig.backends.protocol import Resources
 from kernelrig.compilers.cxx_names import written_name
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError, OpError
@@ -37,15 +38,6 @@ from kernelrig.tune.workers.messages import CompileFailure
 
 _MAX_THREADS = 1024  # of a block, on every NVIDIA and AMD GPU
 _ROUND_SIZE = 4096  # stands in for a size that is not given
-
-
-class Resources(msgspec.Struct, frozen=True):
-    """`spill_nbytes` is all of a thread's private memory: spills, local arrays and stack."""
-
-    name: str
-    registers: int | None
-    shared_nbytes: int | None
-    spill_nbytes: int | None
 
 
 class Compiled(msgspec.Struct, frozen=True):

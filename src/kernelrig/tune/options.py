@@ -44,6 +44,7 @@ class Options:
     hot: bool = False
     overlap: bool = False
     guard_pages: bool = False
+    sanitize: bool = False
     dump_folder: Path | None = None
     progress: Callable[[Progress], None] | None = None
 

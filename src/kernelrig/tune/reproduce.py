@@ -26,6 +26,7 @@ def command(problem: Problem, point: Point, device: DeviceInfo, options: Options
     words += ["--seed", str(options.data.seed)] if options.data.seed else []
     words += ["--pattern", options.data.pattern] if options.data.pattern != "random" else []
     words += ["--guard-pages"] if options.guard_pages else []
+    words += ["--sanitize"] if options.sanitize else []
     words += ["--hot"] if options.hot else []
     words += ["--overlap"] if options.overlap else []
     return shlex.join(words)

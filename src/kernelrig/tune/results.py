@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 
 from kernelrig import _extras
-from kernelrig.backends.protocol import DeviceInfo
+from kernelrig.backends.protocol import DeviceInfo, Resources
+from kernelrig.measure.resources import worst_of
 from kernelrig.measure.timing.result import Timing
 from kernelrig.plan.coverage import Coverage
 from kernelrig.plan.interface import Interface
@@ -26,6 +27,7 @@ class Candidate(msgspec.Struct, frozen=True):
     `tied` says that its interval overlaps the winner's. `reproduce` is a command, for a failure.
     `plan_digest` and `binaries` are the hashes of what ran. Only a probed one has `coverage`.
     `warnings` tell of doubts, such as a failure on large values, that do not fail it.
+    `kernels` are the registers, spills, shared memory and occupancy of each that it launches.
     """
 
     plan: str
@@ -41,6 +43,7 @@ class Candidate(msgspec.Struct, frozen=True):
     plan_digest: str | None = None
     binaries: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    kernels: tuple[Resources, ...] = ()
     _is_audited: bool = msgspec.field(default=False, name="audited")
     _source_digest: str | None = msgspec.field(default=None, name="source")
 
@@ -207,6 +210,8 @@ class Results(msgspec.Struct, frozen=True):
                 "tflops": candidate.timing and candidate.timing.tflops,
                 "gbps": candidate.timing and candidate.timing.gbps,
                 "baseline_us": problem.baseline_us,
+                **worst_of(candidate.kernels),
+                "kernels": msgspec.json.encode(candidate.kernels).decode(),
                 "detail": candidate.detail,
                 "warnings": "\n".join(candidate.warnings),
             }

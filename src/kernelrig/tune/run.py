@@ -26,6 +26,7 @@ from kernelrig.tune.rounds.screening import Screening
 from kernelrig.tune.search import Point
 from kernelrig.tune.storage import history
 from kernelrig.tune.storage.store import Store
+from kernelrig.tune.workers import sanitizer
 from kernelrig.tune.workers.dask import dask_groups
 from kernelrig.tune.workers.local import local_groups
 from kernelrig.tune.workers.messages import ProblemSetup
@@ -176,7 +177,7 @@ class _Tuner:
         criteria_key = digest_of(_METHOD, criteria, options.guard_pages, result.device.model)
         timing = options.timed, options.hot, options.overlap, result.flops, result.nbytes
         return ProblemSetup(
-            digest_of(criteria_key, result.values, timing),
+            digest_of(criteria_key, result.values, timing, options.sanitize),
             criteria_key,
             state.pickled_criteria,
             result.values,
@@ -188,6 +189,7 @@ class _Tuner:
             overlap=options.overlap,
             guard_pages=options.guard_pages,
             dump_folder=options.dump_folder,
+            sanitizer=sanitizer.require(result.device) if options.sanitize else None,
         )
 
     def _build_reference_plan(self, target: OpTarget, result: ProblemResult) -> BuiltPlan | None:

@@ -26,7 +26,7 @@ class RunContext:
     def __init__(self, workers: WorkerGroup, store: Store, options: Options) -> None:
         self.workers, self.store, self.options = workers, store, options
         self.device = workers.info.device
-        self.builds = StoredBuilds(workers, store, options.timeout_s)
+        self.builds = StoredBuilds(workers, store, options.timeout_s, line_info=options.sanitize)
 
     def wait(self, futures: Iterable[Future[Any]], until: float = math.inf) -> None:
         """Until any of `futures` is done, or that time of `time.monotonic`, or a short while."""

@@ -251,6 +251,7 @@ class Screening:
             plan_digest=job.plan_digest if job else None,
             binaries=job.binaries if job else (),
             warnings=outcome.warnings,
+            kernels=outcome.kernels,
             _is_audited=outcome.audited,
             _source_digest=job.source_digest if job else None,
         )

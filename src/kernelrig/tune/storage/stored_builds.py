@@ -22,8 +22,11 @@ class _Stored(msgspec.Struct, frozen=True):
 
 
 class StoredBuilds:
-    def __init__(self, workers: WorkerGroup, store: Store, timeout_s: float) -> None:
+    def __init__(
+        self, workers: WorkerGroup, store: Store, timeout_s: float, *, line_info: bool = False
+    ) -> None:
         self._workers, self._store, self._timeout_s = workers, store, timeout_s
+        self._line_info = line_info
         self._version = functools.cache(self._ask_version)
         self._compiling: dict[str, Future[Binary]] = {}  # by key, like the next
         self._failed: dict[str, Future[Binary]] = {}  # in this run
@@ -35,6 +38,8 @@ class StoredBuilds:
         return self._workers.compiler_version(compiler)
 
     def compile(self, unit: Unit) -> Future[Binary]:
+        if self._line_info:
+            unit = msgspec.structs.replace(unit, line_info=True)
         compiler = registry.name_for(unit)
         key = digest_of("build", cache.FORMAT, unit.key(), compiler, self._version(compiler))
         future = self._compiling.get(key) or self._failed.get(key) or self._recalled(key)

@@ -6,7 +6,9 @@ import pickle
 import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from kernelrig import _version
@@ -16,6 +18,7 @@ from kernelrig.backends.protocol import GuardPages
 from kernelrig.compilers import registry
 from kernelrig.errors import ArgumentError, DeviceError, DeviceMemoryError, OpError
 from kernelrig.launch.module import Module
+from kernelrig.measure.resources import resources_of
 from kernelrig.measure.timing import timer
 from kernelrig.measure.timing.plan_timer import PlanTimer
 from kernelrig.measure.timing.statistics import StoppingRule
@@ -40,6 +43,7 @@ from kernelrig.tune.workers.messages import (
     ProblemSetup,
     WorkerInfo,
 )
+from kernelrig.tune.workers.sanitizer import Sanitizer
 
 # Screening only has to choose the finalists.
 _SCREENING_RULES = {
@@ -125,6 +129,19 @@ class DeviceService:
         """Validate it; and time it, unless it is plainly slower than `cutoff_us`."""
         try:
             executable = self._executable(built)
+            outcome = self._evaluate(executable, built, cutoff_us)
+            kernels = resources_of(self._fixture, executable, may_run=outcome.status == "ok")
+        except (ArgumentError, DeviceMemoryError) as error:
+            return _skipped(error)
+        return msgspec.structs.replace(outcome, kernels=kernels)
+
+    def list_kernels(self, built: BuiltPlan) -> Outcome:
+        """Only the `kernels` of `evaluate`, for a candidate that is not safe to run."""
+        kernels = resources_of(self._fixture, self._executable(built), may_run=False)
+        return Outcome("ok", kernels=kernels)
+
+    def _evaluate(self, executable: Executable, built: BuiltPlan, cutoff_us: float) -> Outcome:
+        try:
             verdict = self._judged(lambda: self._validate(executable))
             if not verdict.is_ok or not self._setup.timed:
                 return self._outcome(verdict, built)
@@ -199,6 +216,13 @@ class DeviceService:
             dump.save(mismatch, path := folder / f"{self._criteria.interface.name}-{name}.npz")
             detail += f"; saved in {path}"
         return Outcome(verdict.status, detail, warnings=verdict.warnings, run_us=verdict.rough_us)
+
+    def check_sanitizer(self, tool: Path) -> None:
+        Sanitizer(tool, self._device.info).check_usable()
+
+    def sanitize(self, tool: Path, built: BuiltPlan, validated: Outcome) -> Outcome:
+        sanitizer = Sanitizer(tool, self._device.info)
+        return sanitizer.review(validated, self._fixture, built, self._setup.timeout_s)
 
     def time_finalists(self, finalists: Sequence[BuiltPlan]) -> FinalTimes:
         executables = [self._executable(built) for built in finalists]

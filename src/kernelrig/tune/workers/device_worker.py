@@ -7,6 +7,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Concatenate
 
 from msgspec.structs import replace
@@ -55,6 +56,7 @@ class DeviceWorker:
         self._opened: tuple[Process[DeviceService], WorkerInfo] | None = None
         self._loaded: tuple[Process[DeviceService], str] | None = None  # with the setup's key
         self._problem = _Problem("")
+        self._has_checked_sanitizer = False
 
     def describe(self) -> WorkerInfo:
         """Open the device, unless the current process has."""
@@ -134,15 +136,34 @@ class DeviceWorker:
         return False
 
     def evaluate(self, setup: ProblemSetup, built: BuiltPlan, cutoff_us: float) -> Outcome:
-        """Validate a candidate. Time it; or in a run that times nothing, audit it."""
+        """Validate a candidate. Time it; or in an untimed run, audit and sanitize it."""
         with self._exclusive():
             outcome = self._confirming_crash(
                 lambda: self._attempt(setup, 1, DeviceService.evaluate, built, cutoff_us)
             )
-            if setup.timed or outcome.status != "ok":
-                return outcome
-            audited = self._audit(setup, built)
-            return replace(audited, warnings=outcome.warnings + audited.warnings)
+            kernels = outcome.kernels
+            if not kernels and outcome.status not in ("ok", "skipped"):  # lost with the process
+                kernels = self._attempt(setup, 1, DeviceService.list_kernels, built).kernels
+            if not setup.timed and outcome.status == "ok":
+                audited = self._audit(setup, built)
+                outcome = replace(audited, warnings=outcome.warnings + audited.warnings)
+            if setup.sanitizer and outcome.status not in ("skipped", "timeout"):
+                outcome = self._sanitize(setup, setup.sanitizer, built, outcome)
+            return replace(outcome, kernels=kernels)
+
+    def _sanitize(
+        self, setup: ProblemSetup, tool: Path, built: BuiltPlan, validated: Outcome
+    ) -> Outcome:
+        """The sanitizer's processes have deadlines of their own, and end with the worker's."""
+        process = self._prepared_for(setup)
+        try:
+            if not self._has_checked_sanitizer:
+                process.call(None, DeviceService.check_sanitizer, tool)
+                self._has_checked_sanitizer = True
+            return process.call(None, DeviceService.sanitize, tool, built, validated)
+        except Died as death:
+            self.process.discard()
+            raise DeviceError(f"the worker ended while it ran {tool}: {death}") from None
 
     def audit(self, setup: ProblemSetup, built: BuiltPlan) -> Outcome:
         with self._exclusive():

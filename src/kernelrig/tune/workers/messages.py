@@ -8,7 +8,7 @@ from typing import ClassVar
 import msgspec
 
 from kernelrig.abi.dtypes import HostArray
-from kernelrig.backends.protocol import DeviceInfo
+from kernelrig.backends.protocol import DeviceInfo, Resources
 from kernelrig.errors import CompileError, DeviceError
 from kernelrig.measure.timing.result import Timing
 from kernelrig.measure.validation.inputs import Data
@@ -47,6 +47,7 @@ class ProblemSetup:
     guard_pages: bool = False
     is_probe: bool = False
     dump_folder: Path | None = None
+    sanitizer: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
     warnings: tuple[str, ...] = ()
     audited: bool = False
     run_us: float | None = None  # a rough time, where validation took one
+    kernels: tuple[Resources, ...] = ()
 
     def holds_for(self, timeout_s: float) -> bool:
         """False for a timeout that this longer deadline might avoid."""
