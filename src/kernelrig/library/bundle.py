@@ -35,10 +35,26 @@ class Variant(msgspec.Struct, frozen=True):
         return f"{self.plan_name} {','.join(f'{n}={v}' for n, v in self.config.items())}".rstrip()
 
 
+class Interval(msgspec.Struct, frozen=True):
+    """The values of one size from `first` to `last`, both included."""
+
+    size: str
+    first: int
+    last: int
+
+    def __str__(self) -> str:
+        return f"{self.size}={self.first}..{self.last}"
+
+    def _features(self) -> Iterator[str]:
+        yield "ranges"
+
+
 class Row(msgspec.Struct, frozen=True):
     """A problem on which a variant was validated and timed. A `fallback` did not win it.
 
-    An `outdated` row was tuned with an older source or driver than the op's latest run.
+    An `outdated` row was tuned with an older source or driver than the op's latest run. A row with
+    an `interval` is the choice for those sizes, which need not include its own. Where the op's
+    baseline was clearly faster than the variant, `baseline_speedup` says how many times.
     """
 
     values: dict[str, Value]
@@ -48,6 +64,14 @@ class Row(msgspec.Struct, frozen=True):
     coverage: Coverage | None
     fallback: bool = False
     outdated: bool | msgspec.UnsetType = msgspec.UNSET
+    interval: Interval | msgspec.UnsetType = msgspec.UNSET
+    baseline_speedup: float | msgspec.UnsetType = msgspec.UNSET
+
+    def bounds(self, size: str) -> tuple[int, int]:
+        """The least and the greatest value of a size for which this row is the choice."""
+        if self.interval and self.interval.size == size:
+            return self.interval.first, self.interval.last
+        return int(self.values[size]), int(self.values[size])
 
     def _features(self) -> Iterator[str]:
         if self.outdated:
@@ -143,7 +167,12 @@ def _check(entry: Entry, binaries: int) -> None:
     rows_fit = all(
         0 <= r.variant < len(entry.variants) and r.values.keys() == names for r in entry.rows
     )
-    if not rows_fit or not all(_fits(variant, binaries) for variant in entry.variants):
+    intervals_fit = all(
+        r.interval.size in interface.sizes and 0 <= r.interval.first <= r.interval.last < 2**63
+        for r in entry.rows
+        if r.interval
+    )
+    if not (rows_fit and intervals_fit and all(_fits(v, binaries) for v in entry.variants)):
         raise ArgumentError(f"the table of {interface.name} refers to what is not there")
 
 
