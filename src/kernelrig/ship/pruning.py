@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from kernelrig.errors import ArgumentError
 from kernelrig.tune.results import Candidate, Identity, ProblemResult
 
@@ -29,8 +31,8 @@ def choose(
     audited = [c.identity for _, c in trusted if c._is_audited]
     weights = [p.calls * (p.candidates[0].time_us or 1) for p in problems]
     for pool in (probed, probed + audited, [each for row in losses for each in row]):
-        chosen = _greedy(losses, weights, list(dict.fromkeys(pool)), max_variants, max_loss or 0.0)
-        worst = max(_least(row, chosen) for row in losses)
+        distinct = list(dict.fromkeys(pool))
+        chosen, worst = _greedy(losses, weights, distinct, max_variants, max_loss or 0.0)
         if worst <= (max_loss if max_loss is not None else math.inf) and worst < math.inf:
             return set(chosen)
     what = f"{max_variants} variants of {problems[0].op} on {problems[0].device.name}"
@@ -39,37 +41,44 @@ def choose(
     raise ArgumentError(f"the best {what} lose {worst:.1%} on a problem: allow more, or more loss")
 
 
-def _least(row: dict[Identity, float], chosen: Sequence[Identity]) -> float:
-    return min((row.get(each, math.inf) for each in chosen), default=math.inf)
-
-
 def _greedy(
     losses: Sequence[dict[Identity, float]],
     weights: Sequence[float],
     pool: Sequence[Identity],
     max_variants: int | None,
     max_loss: float,
-) -> list[Identity]:
+) -> tuple[list[Identity], float]:
+    """The chosen, and the worst loss that they leave: infinite if a problem is not served.
+
+    Each step takes the variant that serves the most problems that had none; then the one that
+    leaves the fewest over a loss that was set; then the one that saves the most time.
+    """
+    places = {identity: place for place, identity in enumerate(pool)}
+    # One for each time that a variant in the pool has on a problem.
+    offers = np.array(
+        [
+            (places[identity], problem, lost)
+            for problem, row in enumerate(losses)
+            for identity, lost in row.items()
+            if identity in places
+        ],
+        [("variant", np.intp), ("problem", np.intp), ("loss", np.float64)],
+    )
     chosen: list[Identity] = []
-    now = [math.inf] * len(losses)
-
-    def after(each: Identity) -> list[float]:
-        return [min(least, row.get(each, math.inf)) for least, row in zip(now, losses, strict=True)]
-
-    def cost(each: Identity) -> tuple[int, int, float]:
-        """Problems not served, then problems over a loss that was set, then time lost."""
-        served = [
-            (lost, weight)
-            for lost, weight in zip(after(each), weights, strict=True)
-            if lost < math.inf
-        ]
-        over = sum(lost > max_loss for lost, _ in served) if max_loss else 0
-        return len(losses) - len(served), over, sum(lost * weight for lost, weight in served)
-
-    while len(chosen) != max_variants and max(now) > max_loss:
-        useful = [each for each in pool if after(each) != now]
-        if not useful:
-            break
-        chosen.append(min(useful, key=cost))
-        now = after(chosen[-1])
-    return chosen
+    least, weight = np.full(len(losses), math.inf), np.array(weights)
+    while len(chosen) != max_variants and least.max() > max_loss and offers.size:
+        variant, problem, after = offers["variant"], offers["problem"], offers["loss"]
+        is_new = np.isinf(least[problem])
+        before = np.where(is_new, 0.0, least[problem])
+        limit = max_loss or math.inf
+        changes = (
+            (after - before) * weight[problem],
+            (after > limit).astype(float) - (before > limit),
+            -is_new.astype(float),
+        )
+        useful = np.flatnonzero(np.bincount(variant))
+        best = useful[np.lexsort([np.bincount(variant, each)[useful] for each in changes])[0]]
+        chosen.append(pool[best])
+        least[problem[variant == best]] = after[variant == best]
+        offers = offers[after < least[problem]]
+    return chosen, float(least.max())
