@@ -41,3 +41,12 @@ def test_what_stdout_cannot_encode_is_escaped(monkeypatch, tmp_path):
     with pytest.raises(SystemExit, match="0"):
         main()
     assert rb"\xb5/axpy.py" in written.getvalue()
+
+
+def test_help_gives_the_whole_summary_of_each_command(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["kernelrig", "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    listed = " ".join(capsys.readouterr().out.partition("Commands:")[2].split())
+    assert "bench Validate and time one configuration: the first that agrees with --" in listed
+    assert "..." not in listed

@@ -1,5 +1,6 @@
 """The commands, gathered, and the one place where an error becomes an exit status."""
 
+import inspect
 import io
 import sys
 import warnings
@@ -22,6 +23,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for commands in (scaffold, hardware, running, reporting, shipping):
+    for command in commands.app.registered_commands:  # without this, a summary is cut to one line
+        command.short_help = (inspect.getdoc(command.callback) or "").partition("\n\n")[0]
     app.add_typer(commands.app)
 
 
