@@ -27,6 +27,9 @@ from kernelrig.backends.protocol import (
 )
 from kernelrig.errors import ArgumentError, DeviceError, DeviceMemoryError
 
+_LARGEST_CACHE_NBYTES = 256 << 20  # the Infinity Cache of an MI300
+_MEMORY_PER_CACHE_BYTE = 64  # a Radeon RX 6800 has 128, and few GPUs have less
+
 
 @functools.cache
 def api() -> Any:
@@ -64,15 +67,29 @@ def _devices() -> list[Any]:
     cl = api()
     with _translated("no OpenCL runtime"):
         platforms = cl.get_platforms()
-    found = []
+    runtimes: dict[object, list[Any]] = {}  # one that is registered twice is two platforms
     for platform in platforms:
         with contextlib.suppress(cl.Error):
-            found += platform.get_devices()
+            devices = platform.get_devices()
+            drivers = tuple((device.name, device.driver_version) for device in devices)
+            runtimes.setdefault((platform.name, platform.version, drivers), devices)
+    found = (device for devices in runtimes.values() for device in devices)
     return sorted(found, key=lambda d: (_is_cpu(d), "Portable" in d.platform.name))
 
 
 def _is_cpu(device: Any) -> bool:
     return bool(device.type & api().device_type.CPU)
+
+
+def _cache_nbytes(device: Any) -> int:
+    """OpenCL does not tell the size of a GPU's last-level cache, so a large one is assumed.
+
+    NVIDIA's runtime reports 4.1 MiB for an H100, whose L2 has 50. AMD's reports its L1.
+    """
+    if _is_cpu(device):
+        return host.cache_nbytes()
+    assumed = min(_LARGEST_CACHE_NBYTES, device.global_mem_size // _MEMORY_PER_CACHE_BYTE)
+    return int(max(assumed >> 20 << 20, device.global_mem_cache_size))
 
 
 def describe() -> list[DeviceInfo]:
@@ -88,7 +105,7 @@ def describe() -> list[DeviceInfo]:
             compute_units=device.max_compute_units,
             warp_size=1,  # OpenCL promises no lockstep
             memory_nbytes=device.global_mem_size,
-            cache_nbytes=host.cache_nbytes() if _is_cpu(device) else device.global_mem_cache_size,
+            cache_nbytes=_cache_nbytes(device),
             base_alignment=device.mem_base_addr_align // 8,
             max_threads=device.max_work_group_size,
             max_block=tuple(device.max_work_item_sizes[:3]),
@@ -219,6 +236,11 @@ class OpenCLBackend:
             return value
         if value.offset == 0:
             return value.root.handle
+        if value.offset % (needed := self.info.base_alignment):
+            raise ArgumentError(
+                f"got an array aligned to {value.alignment} bytes, and the buffers of "
+                f"{self.info.id} must be aligned to {needed}"
+            )
         # To the end of the root, so that a stray access reaches the guard band on any runtime.
         return value.root.handle.get_sub_region(value.offset, value.root.nbytes - value.offset)
 

@@ -159,6 +159,8 @@ class _Resolver:
         base = (
             self._env[alignment_symbol(view.name)] if view.space == "argument" else FULL_ALIGNMENT
         )
+        if base == FULL_ALIGNMENT:  # which stands for any more, too
+            base = max(FULL_ALIGNMENT, self._device.info.base_alignment)
         return math.gcd(int(base), ref.offset)
 
     def _launch(self, step: model.LaunchStep) -> Iterator[Command]:

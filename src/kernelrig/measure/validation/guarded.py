@@ -41,9 +41,16 @@ class Guarded:
 
 
 def banded(device: Device, pool: str, buffers: Mapping[str, tuple[int, int]]) -> dict[str, Guarded]:
-    """Buffers of `(size, alignment)` in the pool of that name, aligned to no more than that."""
-    align = max(device.info.base_alignment, 256)
-    offsets = {name: GUARD_NBYTES + alignment % align for name, (_, alignment) in buffers.items()}
+    """Buffers of `(size, alignment)` in the pool of that name.
+
+    Each is aligned to no more than it asks for, or than the device needs.
+    """
+    least = device.info.base_alignment
+    align = max(least, 256)
+    offsets = {
+        name: GUARD_NBYTES + max(alignment, least) % align
+        for name, (_, alignment) in buffers.items()
+    }
     layout = workspace.sequence(
         *(workspace.part(n, offsets[n] + buffers[n][0] + GUARD_NBYTES, align) for n in buffers)
     )
