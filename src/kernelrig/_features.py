@@ -26,6 +26,7 @@ KNOWN = frozenset(
         "leading axes",
         "optional arguments",
         "outdated rows",
+        "python functions",
         "ranges",
         "views as another type",
     }

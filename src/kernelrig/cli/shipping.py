@@ -58,7 +58,7 @@ def ship(
     loss = None if max_loss is None else _fraction(max_loss)
     shipment = write(results, output, max_variants=max_variants, max_loss=loss, key=key)
     for problem in shipment.left_out:
-        complain(f"{problem.op} at {problem} is left out: it has no valid candidate")
+        complain(f"{problem.op} at {problem} is left out: it has no valid candidate to ship")
     if json:
         problems = [
             {

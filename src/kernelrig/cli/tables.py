@@ -124,6 +124,12 @@ def _says_anything(kernels: Sequence[Resources]) -> bool:
     return any(worst_of(kernels).values())
 
 
+def _what_ships(problem: ProblemResult) -> str:
+    plan = problem._shippable().best
+    instead = f"The best plan is {plan}, at {_number(plan.time_us)} µs" if plan else "No plan can"
+    return f"the winner is a Python function, which cannot ship. {instead}"
+
+
 def _print_remarks(problems: Sequence[ProblemResult]) -> None:
     causes: dict[tuple[str, str], list[Candidate]] = collections.defaultdict(list)
     any_cold = any(p.best.timing.cold for p in problems if p.best and p.best.timing)
@@ -131,14 +137,18 @@ def _print_remarks(problems: Sequence[ProblemResult]) -> None:
         remarks = [problem.note] if problem.note else []
         if (best := problem.best) and best.timing:
             remarks += best.timing.warnings
+            if not best.can_ship:
+                remarks.append(_what_ships(problem))
             if any_cold and not best.timing.cold:
                 remarks.append(f"its time is not a cold one: {best.timing.reason}")
-            coverage = best.coverage or Coverage({})
+            plan = problem._shippable().best
+            coverage = (plan and plan.coverage) or Coverage({})
+            who = "the winner" if plan is best else plan
             larger = {larger_scalar(name): detail for name, detail in coverage.capped.items()}
             failed = [*coverage.failed.items(), *larger.items()]
             for detail, kind in {detail: kind for kind, detail in reversed(failed)}.items():
                 remarks.append(
-                    f"the winner failed a probe ({kind}), and will not serve such calls: {detail}"
+                    f"{who} failed a probe ({kind}), and will not serve such calls: {detail}"
                 )
         elif problem.candidates and all(each.status == "skipped" for each in problem.candidates):
             remarks.append(f"every candidate was skipped: {problem.candidates[0].detail}")

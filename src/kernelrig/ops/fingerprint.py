@@ -35,6 +35,13 @@ def fingerprint(*values: object) -> str:
     return walk.digest.hexdigest()
 
 
+def reached_by(value: object) -> list[object]:
+    """All that `fingerprint` looks at in `value`."""
+    walk = _Walk()
+    walk.add(value, (), None)
+    return walk.visited
+
+
 def is_users(module: object) -> bool:
     """Whether a module is one that its user edits, not an installed one."""
     known = vars(module) if isinstance(module, types.ModuleType) else {}
@@ -49,13 +56,15 @@ def _package(module_name: str | None) -> str:
 class _Walk:
     def __init__(self) -> None:
         self.digest = hashlib.sha256()
-        self._seen: dict[object, tuple[int, object]] = {}  # held, so that no id is reused
+        self.visited: list[object] = []  # held, so that no id is reused
+        self._seen: dict[object, int] = {}
 
     def _write(self, text: str) -> None:
         self.digest.update(text.encode(errors="backslashreplace") + b"\0")
 
     def add(self, value: object, names: tuple[str, ...], home: str | None) -> None:
         """`names` are the attributes that the code at hand may look up; `home` is its package."""
+        self.visited.append(value)
         if isinstance(value, str | bytes | int | float | complex | np.generic | np.dtype | None):
             self._write(repr(value))
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -66,9 +75,9 @@ class _Walk:
         else:
             key = (id(value), names) if isinstance(value, types.ModuleType) else id(value)
             if key in self._seen:
-                self._write(f"again {self._seen[key][0]}")
+                self._write(f"again {self._seen[key]}")
             else:
-                self._seen[key] = len(self._seen), value
+                self._seen[key] = len(self._seen)
                 self._open(value, names, home)
 
     def _open(self, value: object, names: tuple[str, ...], home: str | None) -> None:

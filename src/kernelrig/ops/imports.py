@@ -43,6 +43,11 @@ def imported_by(codes: Iterable[types.CodeType], package: str | None) -> list[st
     return [contents[name] for name in sorted(contents)]
 
 
+def packages_imported_by(code: types.CodeType) -> set[str]:
+    """The top-level names, whether they are the user's or installed."""
+    return {name.partition(".")[0] for name in _names_in_code(code, None)}
+
+
 def _specs_along(name: str) -> Iterator[importlib.machinery.ModuleSpec]:
     """Those of `a`, `a.b` and `a.b.c`, as far as they exist and are the user's."""
     top, *inner = name.split(".")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import sys
 import traceback
@@ -13,6 +12,7 @@ from typing import Any, Literal, Never, TypeVar
 
 from kernelrig import backends as known_backends
 from kernelrig.errors import ArgumentError, unknown
+from kernelrig.ops import declarations
 from kernelrig.ops.arguments import Argument, Statics, interface_of, plain_config, plain_values
 from kernelrig.ops.built import BuiltOp
 from kernelrig.ops.configs import Configs, split_configs
@@ -90,55 +90,80 @@ class Op:
         sizes and `device` that prunes the search; or `kr.configs(...)`, a list of
         configurations. `backends`, `archs` ("sm_90", "sm_80+") and `kind` limit where it is tried.
         """
-        listed_configs, rules = split_configs(constraints, tunables)
-        choices = listed_configs.tunables()
-        choices |= {name: plain_values(name, values) for name, values in tunables.items()}
         names = self._names("in", "out", "inout")
-        if clash := set(choices) & set(names):
-            raise ArgumentError(f"{min(clash)!r} is both a tunable and an argument, size or static")
-        for keyword, listed in (("backends", backends), ("archs", archs)):
-            if isinstance(listed, str):
-                raise ArgumentError(f"{keyword}= takes a list: [{listed!r}]")
-        for backend in backends or ():
-            if backend not in known_backends.NAMES:
-                raise unknown("back end", backend, known_backends.NAMES)
-        if kind not in (None, "cpu", "gpu"):
-            raise unknown("kind of device", kind, ("cpu", "gpu"))
-        for constraint in rules:
-            if not callable(constraint):
-                raise ArgumentError(
-                    "tunables are keywords and constraints are functions, as in "
-                    f"@op.plan(lambda BLOCK: BLOCK < 99, BLOCK=[64, 128]), got {constraint!r}"
-                )
-        if "p" not in names and any("p" in inspect.signature(c).parameters for c in rules):
-            raise ArgumentError("write @op.plan() with its parentheses")
-        known = [*choices, *self._numbers(), "device"]
-        checks = (*listed_configs.constraints(), *(self._user_function(c, known) for c in rules))
+        declarations.check_devices(backends, archs, kind)
+        choices, checks, listed = self._space("plan", constraints, tunables, {"p"} - {*names})
         folder = self._folder if source is None else _folder_of(_callers_file())
+        where = tuple(backends or ()), tuple(archs or ()), kind
 
         def add(function: Function) -> Function:
-            name = name_of(function)
-            self._entry_file = _running_file() or self._entry_file
-            user_function = self._user_function(function, [*names, *choices], skip=1)
-            earlier = self._algorithms.get(name)
-            # A notebook's cell may run again, but in a file the first plan would be lost unseen.
-            if earlier and earlier.function.filename == user_function.filename == str(self._file):
-                raise ArgumentError(f"{self.name} has two plans named {name}: rename one")
-            self._algorithms[name] = Algorithm(
-                name,
-                user_function,
-                _checked(source) or self._source,
-                folder,
-                choices,
-                checks,
-                tuple(backends or ()),
-                tuple(archs or ()),
-                kind,
-                listed_configs.listed,
+            traced = self._user_function(function, [*names, *choices], skip=1)
+            own = _checked(source) or self._source
+            self._add(
+                Algorithm(name_of(function), traced, own, folder, choices, checks, *where, listed)
             )
             return function
 
         return add
+
+    def candidate(
+        self,
+        *constraints: Callable[..., object] | Configs,
+        on: Literal["numpy", "torch"] = "numpy",
+        backends: Sequence[str] | None = None,
+        archs: Sequence[str] | None = None,
+        kind: Literal["cpu", "gpu"] | None = None,
+        **tunables: Sequence[Value],
+    ) -> Callable[[Function], Function]:
+        """Enter a Python function, to be validated, timed and ranked with the plans.
+
+        It returns the outputs, or asks for them and writes them. It cannot ship. Constraints,
+        tunables and the limits on where it is tried are as for `plan`.
+        """
+        if on not in ("numpy", "torch"):
+            raise unknown("kind of candidate", on, ("numpy", "torch"))
+        declarations.check_devices(backends, archs, kind)
+        arrays = {spec.name for spec in self._interface.arrays}
+        choices, checks, listed = self._space("candidate", constraints, tunables, arrays)
+        where = tuple(backends or ()), tuple(archs or ()), kind
+
+        def add(function: Function) -> Function:
+            declarations.check_has_signature(function)
+            called = self._user_function(function, [*self._names("in", "out", "inout"), *choices])
+            declarations.check_tunables_are_asked_for(called, choices)
+            name, folder = name_of(function), self._folder
+            self._add(Algorithm(name, called, None, folder, choices, checks, *where, listed, on))
+            return function
+
+        return add
+
+    def _space(
+        self,
+        decorator: str,
+        constraints: Sequence[Callable[..., object] | Configs],
+        tunables: Mapping[str, Sequence[Value]],
+        telltales: set[str],
+    ) -> tuple[
+        dict[str, tuple[Value, ...]], tuple[UserFunction, ...], tuple[dict[str, Value], ...]
+    ]:
+        """Each tunable's values, the constraints, and the configurations from `kr.configs`."""
+        configs, rules = split_configs(constraints, tunables)
+        choices = configs.tunables()
+        choices |= {name: plain_values(name, values) for name, values in tunables.items()}
+        if clash := set(choices) & set(self._names("in", "out", "inout")):
+            raise ArgumentError(f"{min(clash)!r} is both a tunable and an argument, size or static")
+        declarations.check_constraints(decorator, rules, telltales)
+        known = [*choices, *self._numbers(), "device"]
+        checks = (*configs.constraints(), *(self._user_function(c, known) for c in rules))
+        return choices, checks, configs.listed
+
+    def _add(self, algorithm: Algorithm) -> None:
+        self._entry_file = _running_file() or self._entry_file
+        earlier = self._algorithms.get(algorithm.name)
+        # A notebook's cell may run again, but in a file the first plan would be lost unseen.
+        if earlier and earlier.function.filename == algorithm.function.filename == str(self._file):
+            raise ArgumentError(f"{self.name} has two plans named {algorithm.name}: rename one")
+        self._algorithms[algorithm.name] = algorithm
 
     def reference(
         self,
@@ -260,14 +285,21 @@ class Op:
         """
         if not isinstance(plan, str | None):
             raise ArgumentError(f"plan is a plan's name, and tunables go in config=, got {plan!r}")
-        return BuiltOp(self._interface, self._plans([plan] if plan else None), plain_config(config))
+        plans = [each for each in self._plans([plan] if plan else None) if each.is_plan]
+        if not plans:
+            raise ArgumentError(
+                f"{plan or self.name} has no plan to build: call an @op.candidate function directly"
+            )
+        return BuiltOp(self._interface, plans, plain_config(config))
 
     def _plans(self, names: Sequence[str] | None = None) -> list[Algorithm]:
         for name in names or ():
             if name not in self._algorithms:
                 raise unknown(f"plan of {self.name}", name, self._algorithms)
         if not self._algorithms:
-            raise ArgumentError(f"{self.name} has no plan: add one with @op.plan()")
+            raise ArgumentError(
+                f"{self.name} has no plan: add one with @op.plan(), or an @op.candidate()"
+            )
         return [a for a in self._algorithms.values() if not names or a.name in names]
 
     def _reference_plan(self) -> Algorithm | None:

@@ -30,7 +30,7 @@ from kernelrig.plan.terms import Value, Values, substitute
 
 @dataclass(frozen=True)
 class Algorithm:
-    """One `@op.plan` function."""
+    """One `@op.plan` function; or, with an `on`, one `@op.candidate` function."""
 
     name: str
     function: UserFunction
@@ -42,9 +42,16 @@ class Algorithm:
     archs: tuple[str, ...] = ()
     kind: str | None = None
     listed: tuple[dict[str, Value], ...] = ()  # by `kr.configs`
+    on: str | None = None
+
+    @property
+    def is_plan(self) -> bool:
+        return self.on is None
 
     def suits(self, device: PlanDevice) -> bool:
-        if isinstance(self.source, Mapping):
+        if not self.is_plan:
+            has_source = True
+        elif isinstance(self.source, Mapping):
             has_source = device.backend in self.source
         else:
             has_source = device.backend in (self.backends or backends_of(self.source))

@@ -64,11 +64,15 @@ class UserFunction:
         code = getattr(self.function, "__code__", None)
         return locating_errors(self.filename, code.co_firstlineno if code else None)
 
-    def __call__(self, available: Mapping[str, object], *leading: object) -> Any:
+    def arguments(self, available: Mapping[str, object]) -> dict[str, object]:
         named = {name: available[name] for name in self.names}
         for name in self.optional:
             if isinstance(named.get(name), str) and named[name] == ABSENT:
                 named[name] = None
+        return named
+
+    def __call__(self, available: Mapping[str, object], *leading: object) -> Any:
+        named = self.arguments(available)
         with self.locating_errors():
             return self.function(*leading, **named)
 

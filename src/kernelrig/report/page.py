@@ -62,7 +62,7 @@ def render(results: Results, store: Store, title: str) -> str:
 
 
 def _workspace(problem: ProblemResult, store: Store) -> _Workspace | None:
-    if problem.best is None or problem.best.plan_digest is None:
+    if problem.best is None or problem.best.plan_digest is None or not problem.best.can_ship:
         return None
     plan = store.get(problem.best.plan_digest, Plan)
     values = environment(problem.interface, problem.values, problem.device)

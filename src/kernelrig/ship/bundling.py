@@ -26,7 +26,10 @@ from kernelrig.tune.storage.store import Store
 
 @dataclass(frozen=True)
 class Served:
-    """A tuned problem, and what it gets. `loss` is against its winner, as a fraction."""
+    """A tuned problem, and what it gets. `loss` is against its winner, as a fraction.
+
+    That winner may be an `@op.candidate` function, which `problem` leaves out.
+    """
 
     problem: ProblemResult
     candidate: Candidate
@@ -46,11 +49,15 @@ class Bundler:
         self._outdated: defaultdict[tuple[str, str, Cause], list[ProblemResult]] = defaultdict(list)
         with contextlib.ExitStack() as stack:
             stores = [stack.enter_context(Store(path, writable=False)) for path in paths]
-            everything = sorted(self._read(stores), key=_order)
+            tuned = sorted(self._read(stores), key=_order)
+            self._with_functions = {history.problem_key(problem): problem for problem in tuned}
+            everything = [problem._shippable() for problem in tuned]
             self.left_out = [problem for problem in everything if problem.best is None]
             if not (problems := [problem for problem in everything if problem.best]):
+                why = " that can ship, which an @op.candidate cannot: add an @op.plan"
                 raise ArgumentError(
                     f"no problem in {', '.join(map(str, paths))} has a valid winner"
+                    + (why if any(problem.best for problem in tuned) else "")
                 )
             names = dict.fromkeys(problem.op for problem in problems)
             entries = [self._entry([p for p in problems if p.op == name]) for name in names]
@@ -93,7 +100,8 @@ class Bundler:
         return self._latest_runs[problem.op, problem.device.hardware].outdates(problem, candidate)
 
     def _is_current(self, record: ProblemResult) -> bool:
-        return not any(self._outdated_by(record, each) for each in record.candidates[:1])
+        winners = record._shippable().candidates[:1]
+        return not any(self._outdated_by(record, each) for each in winners)
 
     def _entry(self, problems: Sequence[ProblemResult]) -> Entry:
         variants: dict[Identity, Variant] = {}
@@ -127,12 +135,22 @@ class Bundler:
         for text in doubts:
             self._doubts[problem.op, f"{candidate}: {text}"].append(problem)
 
+    def _serve(self, problem: ProblemResult, candidate: Candidate) -> None:
+        tuned = self._with_functions[history.problem_key(problem)]
+        self.served.append(Served(problem, candidate, loss := pruning.loss(tuned, candidate)))
+        if tuned.best and not tuned.best.can_ship:
+            text = (
+                f"the winner, {tuned.best}, is a Python function and cannot ship: {candidate} "
+                f"ships instead, and takes {loss:.1%} longer"
+            )
+            self._doubts[problem.op, text].append(problem)
+
     def _row(
         self, problem: ProblemResult, candidate: Candidate, variant: int, *, is_fallback: bool
     ) -> Row:
         cause = self._outdated_by(problem, candidate)
         if not is_fallback:
-            self.served.append(Served(problem, candidate, pruning.loss(problem, candidate)))
+            self._serve(problem, candidate)
             if cause is not None:
                 self._outdated[problem.op, problem.device.name, cause].append(problem)
         return Row(

@@ -120,6 +120,9 @@ def _trace(target: OpTarget, arch: str, given: Values) -> Iterator[tuple[Compile
     errors = PlanErrors(spaces)
     for point in (Point.of(plan, config) for plan, space in spaces.items() for config in space):
         entry = Compiled(arch, statics, point.plan, point.config, "ok")
+        if point.plan in target.functions:
+            yield replace(entry, status="skipped", detail="a Python function is not compiled"), None
+            continue
         try:
             trace = target.trace(point, given)
         except OpError as error:

@@ -3,12 +3,15 @@
 import functools
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from kernelrig.ops.op import Op
 from kernelrig.ops.planner import PlanDevice
 from kernelrig.ops.tracing import Algorithm, Trace, Tracer, suited
 from kernelrig.plan.terms import Value, Values, as_listed
 from kernelrig.tune.search import Point
 from kernelrig.tune.space import Space
+from kernelrig.tune.workers.packed_function import PackedFunction
 
 
 def chosen_algorithms(op: Op, plans: Sequence[str], config: Values) -> list[Algorithm]:
@@ -29,6 +32,9 @@ class OpTarget:
         self._algorithms = {algorithm.name: algorithm for algorithm in chosen}
         self._tracer = Tracer(op._interface, device)
         self._trace = functools.lru_cache(maxsize=2048)(self._trace_anew)
+        # The `on` of each `@op.candidate`, by its name. These are packed, not traced.
+        self.functions = {each.name: each.on for each in chosen if not each.is_plan}
+        self._packed = functools.cache(lambda name: PackedFunction.of(op, self._algorithms[name]))
 
     def spaces(self, values: Values) -> dict[str, Space]:
         """Those that are not empty, by plan. A constraint on a size not in `values` is left out."""
@@ -49,6 +55,9 @@ class OpTarget:
 
     def _trace_anew(self, point: Point, statics: tuple[tuple[str, Value], ...]) -> Trace:
         return self._tracer.trace(self._algorithms[point.plan], point.config, dict(statics))
+
+    def function(self, point: Point) -> PackedFunction:
+        return replace(self._packed(point.plan), config=point.config)
 
     def reference_trace(self, values: Values) -> Trace | None:
         algorithm = self.op._reference_plan()

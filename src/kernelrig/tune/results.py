@@ -22,7 +22,7 @@ Identity: TypeAlias = tuple[str | None, tuple[str, ...]]  # the hashes of a plan
 
 
 class Candidate(msgspec.Struct, frozen=True):
-    """One configuration of one plan, on one problem.
+    """One configuration of one plan, on one problem. An `@op.candidate` is not one that `can_ship`.
 
     `tied` says that its interval overlaps the winner's. `reproduce` is a command, for a failure.
     `plan_digest` and `binaries` are the hashes of what ran. Only a probed one has `coverage`.
@@ -46,6 +46,10 @@ class Candidate(msgspec.Struct, frozen=True):
     kernels: tuple[Resources, ...] = ()
     _is_audited: bool = msgspec.field(default=False, name="audited")
     _source_digest: str | None = msgspec.field(default=None, name="source")
+    can_ship: bool = True
+
+    def _features(self) -> tuple[str, ...]:
+        return () if self.can_ship else ("python functions",)
 
     @property
     def time_us(self) -> float | None:
@@ -131,6 +135,11 @@ class ProblemResult(msgspec.Struct, frozen=True):
     def best(self) -> Candidate | None:
         return next((each for each in self.candidates[:1] if each.timing is not None), None)
 
+    def _shippable(self) -> "ProblemResult":
+        """Without the `@op.candidate` functions."""
+        plans = tuple(each for each in self.candidates if each.can_ship)
+        return msgspec.structs.replace(self, candidates=plans)
+
     @property
     def baseline_us(self) -> float | None:
         return self.baseline.time_us if self.baseline else None
@@ -207,6 +216,7 @@ class Results(msgspec.Struct, frozen=True):
                 "samples": candidate.timing and candidate.timing.samples,
                 "cold": candidate.timing and candidate.timing.cold,
                 "finalist": candidate.finalist,
+                "can_ship": candidate.can_ship,
                 "tflops": candidate.timing and candidate.timing.tflops,
                 "gbps": candidate.timing and candidate.timing.gbps,
                 "baseline_us": problem.baseline_us,

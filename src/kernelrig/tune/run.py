@@ -143,10 +143,12 @@ class _Tuner:
         self._keep(result)
 
     def _stored_choices(self, result: ProblemResult) -> list[Point]:
-        """The winner of an earlier run of this problem, and then its fallbacks."""
+        """The best plan of an earlier run of this problem, its fallbacks, and a faster function."""
         earlier = self._stored.get(history.problem_key(result))
-        candidates = earlier.candidates if earlier else ()
+        candidates = earlier._shippable().candidates if earlier else ()
         chosen = [*candidates[:1], *(each for each in candidates[1:] if each.coverage)]
+        if earlier and earlier.best and not earlier.best.can_ship:
+            chosen.append(earlier.best)
         return [Point.of(each.plan, each.config) for each in chosen]
 
     def _later_rounds(
@@ -190,6 +192,7 @@ class _Tuner:
             guard_pages=options.guard_pages,
             dump_folder=options.dump_folder,
             sanitizer=sanitizer.require(result.device) if options.sanitize else None,
+            has_torch_functions="torch" in state.target.functions.values(),
         )
 
     def _build_reference_plan(self, target: OpTarget, result: ProblemResult) -> BuiltPlan | None:

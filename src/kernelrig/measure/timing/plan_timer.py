@@ -1,4 +1,4 @@
-"""Timing an op's plans, and its baseline, on one problem."""
+"""Timing an op's plans and functions, and its baseline, on one problem."""
 
 import dataclasses
 import functools
@@ -8,6 +8,9 @@ from typing import Any
 
 from kernelrig.backends.protocol import Span
 from kernelrig.launch.program import Program
+from kernelrig.measure.functions.memory import HostMirror
+from kernelrig.measure.functions.python_function import PythonFunction, Runnable
+from kernelrig.measure.functions.timed_runs import TimedRuns
 from kernelrig.measure.timing import roofline, timer
 from kernelrig.measure.timing.cache_flush import cache_flush_of
 from kernelrig.measure.timing.result import Timing
@@ -64,8 +67,33 @@ class PlanTimer:
             self._buffer(0, name).copy_from(original)
         self._rotated.replicate()
 
-    def _calls(self, executables: Sequence[Executable]) -> list[TimedCall]:
+    @functools.cached_property
+    def _on_host(self) -> tuple[HostMirror, Copies]:
+        """All the copies again, for the functions that compute on the host."""
+        mirror = HostMirror(self._device, self._rotated.memory._span)
+
+        def load() -> None:
+            self._load()
+            mirror.download()
+
+        load()
+        return mirror, Copies(self._copies.count, self._touched, load if self._updates else None)
+
+    def _runs_of(self, function: PythonFunction) -> tuple[TimedRuns, TimedCall]:
+        mirror, copies = (None, self._copies) if function.is_on_device else self._on_host
+        runs = TimedRuns(function, self._fixture, self._spans, mirror)
+        return runs, runs.timed_call(copies, hot=self._hot)
+
+    def _calls(self, runnables: Sequence[Runnable]) -> list[TimedCall]:
         """They share their copies, so that none finds another's data in the cache."""
+        plans = [each for each in runnables if isinstance(each, Executable)]
+        of_plans = iter(self._plan_calls(plans) if plans else ())
+        return [
+            next(of_plans) if isinstance(each, Executable) else self._runs_of(each)[1]
+            for each in runnables
+        ]
+
+    def _plan_calls(self, executables: Sequence[Executable]) -> list[TimedCall]:
         device, env = self._device, self._fixture.env
         programs = [each.packed(env) for each in executables]
         copies, scratch = self._with_scratch(max(layout.size for _, layout in programs))
@@ -98,23 +126,14 @@ class PlanTimer:
         spans = [rotated.buffer(copy, 0, nbytes)._span for copy in range(len(rotated.offsets))]
         return Copies(len(spans), self._touched, restore), spans
 
-    def check_timed_runs(self, executable: Executable) -> Verdict:
+    def check_timed_runs(self, runnable: Runnable) -> Verdict:
         """Time it a little more, by itself and on poisoned outputs, and judge what it wrote."""
-        fixture, used = self._fixture, {0}
-        for spec in (spec for spec in fixture.written if spec.role == "out"):
-            self._buffer(0, spec.name).fill(PADDING)
-        self._load()
-        (call,) = self._calls([executable])
-        assert call.copies is not None
-        call.copies.cursor = 0
-
-        def run(copy: int) -> object:
-            used.add(copy)
-            return call.run(copy)
-
-        timer.measure(self._device, [dataclasses.replace(call, run=run)], _ONE_SAMPLE)
-        # Each round restores updated arrays, and may end early. It always runs the first copy.
-        for copy in sorted({0, 0 if self._updates else max(used)}):
+        fixture = self._fixture
+        if isinstance(runnable, Executable):
+            copies = self._run_plan(runnable)
+        else:
+            copies = self._run_function(runnable)
+        for copy in copies:
             offsets = zip(self._names, self._rotated.offsets[copy], strict=True)
             buffers = {
                 name: Guarded(self._rotated.memory, offset or 0, fixture.layouts[name].span_nbytes)
@@ -124,21 +143,62 @@ class PlanTimer:
                 return verdict.because("it is wrong while it is timed, or after many calls")
         return OK
 
+    def _load_and_poison(self) -> None:
+        for spec in (spec for spec in self._fixture.written if spec.role == "out"):
+            self._buffer(0, spec.name).fill(PADDING)
+        self._load()
+
+    def _run_function(self, function: PythonFunction) -> list[int]:
+        """As `_run_plan`. It is called outside the timed runs too, so each round poisons anew."""
+        runs, call = self._runs_of(function)
+        assert call.copies is not None
+
+        def restore() -> None:
+            self._load_and_poison()
+            if call.on_host:
+                self._on_host[0].download()
+            runs.poison_results()
+
+        restore()  # loading its kernels would wait for the device, which a timed round cannot
+        copies = dataclasses.replace(call.copies, restore=restore, cursor=0)
+        timer.measure(self._device, [dataclasses.replace(call, copies=copies)], _ONE_SAMPLE)
+        function.state.check_unchanged()
+        runs.store_results()
+        return [0]
+
+    def _run_plan(self, executable: Executable) -> list[int]:
+        """Returns the copies that should now hold right outputs."""
+        used = {0}
+        self._load_and_poison()
+        (call,) = self._plan_calls([executable])
+        assert call.copies is not None
+        call.copies.cursor = 0
+
+        def run(copy: int) -> object:
+            used.add(copy)
+            return call.run(copy)
+
+        timer.measure(self._device, [dataclasses.replace(call, run=run)], _ONE_SAMPLE)
+        # Each round restores updated arrays, and may end early. It always runs the first copy.
+        return sorted({0, 0 if self._updates else max(used)})
+
     def time(
         self,
-        executables: Sequence[Executable],
+        runnables: Sequence[Runnable],
         rule: StoppingRule,
         cutoff_us: float = math.inf,
         *,
         with_baseline: bool = False,
     ) -> tuple[list[Timing], Timing | None]:
-        """The plans' timings, taken in turns, and the baseline's if it is wanted and exists."""
-        calls = self._calls(executables)
+        """Their timings, taken in turns, and the baseline's if it is wanted and exists."""
+        calls = self._calls(runnables)
         baseline_call, on_device = self._baseline() if with_baseline else (None, False)
         together = [*calls, baseline_call] if baseline_call and on_device else calls
         measured = timer.measure(self._device, together, rule, cutoff_us)
         if baseline_call and not on_device:
             measured += timer.measure(None, [baseline_call], rule)
+        for function in (each for each in runnables if isinstance(each, PythonFunction)):
+            function.state.check_unchanged()
         timings = [self.rated(each.timing, on_host=each.on_host) for each in measured]
         return timings[: len(calls)], timings[-1] if baseline_call else None
 

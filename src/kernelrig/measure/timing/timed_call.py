@@ -41,6 +41,7 @@ class TimedCall:
     is_user_code: bool = False  # unlike a plan, it may synchronize or use other streams
     has_private_streams: bool = False  # it ignores the current stream, and waits for its own
     may_overlap: bool = False  # a `pdl=True` launch may start during the previous run
+    on_host: bool = False  # it is known to reach no device
 
     @classmethod
     def closure(cls, work: Callable[[], object], *, hot: bool = False) -> "TimedCall":

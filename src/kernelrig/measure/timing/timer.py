@@ -123,7 +123,7 @@ def _loses(samples: Sequence[float], cutoff_us: float) -> bool:
 
 
 def _sampler(device: Device | None, call: TimedCall, cutoff_us: float) -> Sampler | float:
-    backend = device and device._backend
+    backend = None if call.on_host else device and device._backend
     if device is not None and isinstance(backend, Streams):
         if (sampler := stream_samplers.on_stream(device, call, cutoff_us)) is not None:
             return sampler

@@ -9,30 +9,35 @@ import numpy as np
 
 from kernelrig.abi.dtypes import HostArray, kind_of
 from kernelrig.backends.traits import TRAITS
+from kernelrig.measure.functions.python_function import PythonFunction, Runnable
+from kernelrig.measure.validation import unseen_data
 from kernelrig.measure.validation.datasets import Datasets, Kind
 from kernelrig.measure.validation.error_report import absolute_errors, as_reals
 from kernelrig.measure.validation.fixture import Fixture
 from kernelrig.measure.validation.trial import Placement, Poison, Trial
 from kernelrig.measure.validation.verdict import OK, Mismatch, Verdict
 from kernelrig.memory.device import Device
-from kernelrig.plan.executable import Executable
 
 _CHECKED_CALLS = (4, 16, 64, 256, 512)
 _REPEAT_S, _REPEAT_WITH_STATE_S = 0.005, 0.25
 _ROUNDING_FACTOR = 4  # an error of this many times what rounding explains is no rounding
 
 
-def audit(main: Fixture, other: Fixture | None, load: Callable[[], Executable]) -> Verdict:
+def audit(main: Fixture, other: Fixture | None, load: Callable[[], Runnable]) -> Verdict:
     """`load()` gives the plan on newly loaded modules, whose variables have their first values."""
     executable = load()
     verdict = check_poisons(main, executable)
     if verdict.is_ok and other is not None:
         verdict = _check_other_data(main, other, executable, load)
+    if verdict.is_ok and isinstance(executable, PythonFunction):
+        verdict = unseen_data.check(main, executable)
+        if verdict.mismatch is not None and _is_rounding(main, verdict.mismatch):
+            verdict = OK
     return _check_repeated_calls(main, executable) if verdict.is_ok else verdict
 
 
 def check_poisons(
-    fixture: Fixture, executable: Executable, placement: Placement | None = None
+    fixture: Fixture, executable: Runnable, placement: Placement | None = None
 ) -> Verdict:
     """A minimum or a maximum ignores NaN, and any poison that lies on one side of the data."""
     trial, times_s = Trial(fixture, executable, placement), []
@@ -61,7 +66,7 @@ def _run_on(trial: Trial, fixture: Fixture) -> Verdict:
     return trial.judge_outputs(fixture)
 
 
-def _run_afresh(fixture: Fixture, executable: Executable) -> Verdict:
+def _run_afresh(fixture: Fixture, executable: Runnable) -> Verdict:
     trial = Trial(fixture, executable, packed=True)
     trial.poison_all("the highest values")
     trial.run()
@@ -69,7 +74,7 @@ def _run_afresh(fixture: Fixture, executable: Executable) -> Verdict:
 
 
 def _check_other_data(
-    main: Fixture, other: Fixture, executable: Executable, load: Callable[[], Executable]
+    main: Fixture, other: Fixture, executable: Runnable, load: Callable[[], Runnable]
 ) -> Verdict:
     """Run on one dataset after the other, leaving variables, scratch and outputs as they are."""
     trial = Trial(main, executable, packed=True)
@@ -83,9 +88,10 @@ def _check_other_data(
         if verdict.mismatch is None or _is_rounding(main, verdict.mismatch):
             continue
         if fixture is main or _run_afresh(other, load()).is_ok:
+            is_function = isinstance(executable, PythonFunction)
+            state = "something that it remembers" if is_function else "a device variable, scratch"
             return verdict.because(
-                "its result depends on the call before, through a device variable, scratch or an "
-                "output"
+                f"its result depends on the call before, through {state} or an output"
             )
         # Narrowing what the op gave may have broken something that its kernel rightly relies on.
         is_fair = not (other.data.narrowed and other.given)
@@ -93,14 +99,16 @@ def _check_other_data(
     return OK
 
 
-def _may_keep_state(executable: Executable) -> bool:
+def _may_keep_state(executable: Runnable) -> bool:
     """Where the host cannot see variables, any binary may have some."""
+    if isinstance(executable, PythonFunction):
+        return True
     has_variables = any(module._binary.variables for module in executable.modules)
     are_hidden = not TRAITS[executable.device.info.backend].has_symbols
     return has_variables or are_hidden or bool(executable.host_functions)
 
 
-def _check_repeated_calls(fixture: Fixture, executable: Executable) -> Verdict:
+def _check_repeated_calls(fixture: Fixture, executable: Runnable) -> Verdict:
     """Call it back to back, for longer if it has somewhere to count its calls."""
     trial, done, call_s = Trial(fixture, executable, packed=True), 0, float("inf")
     budget_s = _REPEAT_WITH_STATE_S if _may_keep_state(executable) else _REPEAT_S
@@ -126,7 +134,7 @@ def _repeat(trial: Trial, calls: int) -> None:
         trial.run()
 
 
-def stress(datasets: Datasets, kind: Kind, executable: Executable) -> Verdict:
+def stress(datasets: Datasets, kind: Kind, executable: Runnable) -> Verdict:
     """Run on large values or on ties. A failure that rounding explains is not one."""
     if (fixture := datasets.get(kind)) is None:
         return OK

@@ -42,7 +42,8 @@ class Fixture:
     """Its buffers are in the device's pool named `pool`, until another fixture takes that.
 
     `answers` keeps the reference's results, if they are on the host and not huge. A process that
-    replaces this one can be given them, and need not compute them again.
+    replaces this one can be given them, and need not compute them again. `before_reference`
+    is called once the inputs are on the device.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Fixture:
         reference_plan: Executable | None = None,
         answers: Mapping[str, HostArray] | None = None,
         pool: str = "fixture",
+        before_reference: "Callable[[Fixture], object] | None" = None,
     ) -> None:
         self.device, self.criteria, self.interface = device, criteria, criteria.interface
         self.values, self.env = values, environment(criteria.interface, values, device.info)
@@ -77,6 +79,8 @@ class Fixture:
         made = self._timed(lambda: make_inputs(criteria, values, data))
         self.given, inputs = made.given, self._upload_inputs(made.arrays)
         self._input_samples = [sample_of(a) for a in inputs.values() if kind_of(a.dtype) == "float"]
+        if before_reference is not None:
+            before_reference(self)
         with reference.function.locating_errors() if reference else contextlib.nullcontext():
             results = answers or self._timed(lambda: self._results(on, inputs))
             for index, spec in enumerate(self.written):
@@ -86,11 +90,12 @@ class Fixture:
         self.answers = results if on_host and fits else None
         self._checksums = self._sums()
 
-    def with_data(self, data: Data, pool: str) -> "Fixture":
+    def with_data(
+        self, data: Data, pool: str, before_reference: "Callable[[Fixture], object] | None" = None
+    ) -> "Fixture":
         """The same problem on other inputs."""
-        return Fixture(
-            self.device, self.criteria, self.values, data, self._reference_plan, pool=pool
-        )
+        problem = self.device, self.criteria, self.values
+        return Fixture(*problem, data, self._reference_plan, None, pool, before_reference)
 
     def _timed(self, work: Callable[[], Result]) -> Result:
         start, result = time.perf_counter(), work()

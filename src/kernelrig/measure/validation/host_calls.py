@@ -1,4 +1,4 @@
-"""What must hold for a plan that calls host functions, beside right answers."""
+"""What must hold for host code, which a plan calls or which is a candidate, beside its answers."""
 
 import functools
 import time
@@ -53,6 +53,28 @@ class StreamCheck:
             f"{names} runs work outside the caller's stream, as a linked library or the driver API "
             "does unless told otherwise: pass p.stream to it, and hand that on, as with "
             "cublasSetStream. A stream of its own must wait for p.stream, and p.stream for it"
+        ), ()
+
+    def review_function(
+        self, run: Callable[[Stream], object]
+    ) -> tuple[str | None, tuple[str, ...]]:
+        """As `review`, for an `@op.candidate`. It cannot ship, so it may wait and allocate."""
+        self._device.synchronize()
+        run(self._stream)  # a library may set itself up for each new stream
+        escapes = self._escapes(run) if isinstance(self._device._backend, Profiler) else None
+        try:
+            if not escapes:
+                self._can_capture(run)
+        except UnjoinedStream:
+            escapes = True
+        if escapes is None:
+            return None, ("it was not checked for work on other streams, which takes CUPTI",)
+        if not escapes:
+            return None, ()
+        return (
+            "it runs work outside torch's current stream, where that would not be timed: launch "
+            "on torch.cuda.current_stream(), which is at::cuda::getCurrentCUDAStream() in C++. A "
+            "stream of its own must wait for the current one, and the current one for it"
         ), ()
 
     def _can_capture(self, run: Callable[[Stream], object]) -> bool:

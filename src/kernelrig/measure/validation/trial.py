@@ -9,7 +9,8 @@ import numpy as np
 from kernelrig.abi.dtypes import DType, dtype_of, limits, scalar_bytes
 from kernelrig.backends.protocol import Queue, Stream
 from kernelrig.errors import ArgumentError
-from kernelrig.launch.program import Ref
+from kernelrig.launch.program import Program, Ref
+from kernelrig.measure.functions.python_function import FunctionProgram, Runnable
 from kernelrig.measure.validation import late_writes, outputs
 from kernelrig.measure.validation.device_checks import Tally, device_checks_of, lane_type, lanes_of
 from kernelrig.measure.validation.fixture import PADDING, Fixture
@@ -52,7 +53,7 @@ class Trial:
     def __init__(
         self,
         fixture: Fixture,
-        executable: Executable,
+        executable: Runnable,
         placement: Placement | None = None,
         *,
         packed: bool = False,
@@ -65,6 +66,7 @@ class Trial:
             n: (a.span_nbytes, least.get(n, FULL_ALIGNMENT)) for n, a in fixture.layouts.items()
         }
         firsts = {spec.name: (arrays[spec.name][0], FULL_ALIGNMENT) for spec in fixture.written}
+        self.program: Program | FunctionProgram
         if packed:
             self.program, layout = executable.packed(fixture.env)
             scratch = {"workspace": (layout.size, layout.alignment)}
@@ -92,10 +94,14 @@ class Trial:
             self.program = executable.program(fixture.env, places)
 
     def run_on(self, stream: Stream) -> None:
-        self.program.run(self._slots, stream)
+        """Enqueue a call, to see where its work goes. What a function returns is dropped."""
+        if isinstance(self.program, FunctionProgram):
+            self.program.enqueue(self._slots, stream)
+        else:
+            self.program.run(self._slots, stream)
 
     def run(self) -> None:
-        self.run_on(self._device._stream())
+        self.program.run(self._slots, self._device._stream())
 
     def load_inputs(self, fixture: Fixture) -> None:
         """Those of any fixture of this problem. All other memory stays as the last run left it."""
@@ -151,7 +157,7 @@ class Trial:
                 self._prepare(name, guarded, poisons[name][run])
             for guarded in self.scratch.values() if zeroed_scratch else ():
                 guarded.data.fill(0)
-            if with_late_writes:
+            if with_late_writes and isinstance(self.program, Program):
                 spans = [guarded.span for guarded in self._buffers.values()]
                 late_writes.run(self._device, self.program, self._slots, spans, parity=run)
             else:
@@ -175,7 +181,9 @@ class Trial:
 
     def _run_timed(self) -> float | None:
         """The device's microseconds, where measuring them costs nothing."""
-        if isinstance(backend := self._device._backend, Queue):
+        if isinstance(backend := self._device._backend, Queue) and isinstance(
+            self.program, Program
+        ):
             return backend.profile(self.run)
         self.run()
         return None
@@ -228,8 +236,10 @@ def _pattern(poison: Poison, dtype: DType) -> bytes:
     return scalar_bytes(low if poison == "the lowest values" else high, lane)[-4:]
 
 
-def _least_alignments(fixture: Fixture, executable: Executable) -> Mapping[str, int]:
+def _least_alignments(fixture: Fixture, executable: Runnable) -> Mapping[str, int]:
     """For each array, the least alignment that the plan's guards and its kernels' types accept."""
+    if not isinstance(executable, Executable):  # a function has no way to say what it needs
+        return {}
     env, found = dict(fixture.env), {}
     for name, layout in fixture.layouts.items():
         symbol = alignment_symbol(name)

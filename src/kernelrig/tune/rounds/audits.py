@@ -30,7 +30,7 @@ class Audits:
             outcome = context.store.recall(key, Outcome)
             if outcome is None or not outcome.holds_for(self._setup.timeout_s):
                 context.announce(f"auditing {candidate}")
-                built = context.built_plan_of(candidate)
+                built = context.built_of(candidate)
                 outcome = context.call(DeviceWorker.audit, self._setup, built)
                 self._run_now.add(identity)
                 if outcome.repeatable:

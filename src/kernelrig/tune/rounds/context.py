@@ -16,6 +16,7 @@ from kernelrig.tune.storage.store import Store
 from kernelrig.tune.storage.stored_builds import StoredBuilds
 from kernelrig.tune.workers.device_worker import DeviceWorker
 from kernelrig.tune.workers.group import WorkerGroup
+from kernelrig.tune.workers.packed_function import Built, PackedFunction
 from kernelrig.tune.workers.process import Args, Reply
 
 ACTIVITY_LOG = logging.getLogger("kernelrig.tune")
@@ -27,6 +28,7 @@ class RunContext:
         self.workers, self.store, self.options = workers, store, options
         self.device = workers.info.device
         self.builds = StoredBuilds(workers, store, options.timeout_s, line_info=options.sanitize)
+        self.functions: dict[str, PackedFunction] = {}  # by digest. The store holds no code
 
     def wait(self, futures: Iterable[Future[Any]], until: float = math.inf) -> None:
         """Until any of `futures` is done, or that time of `time.monotonic`, or a short while."""
@@ -54,6 +56,11 @@ class RunContext:
     def announce(self, activity: str, detail: str = "") -> None:
         """Say what is being done after screening, which `Progress` does not cover."""
         ACTIVITY_LOG.info("%s", activity, extra={"detail": detail})
+
+    def built_of(self, candidate: Candidate) -> Built:
+        if candidate.can_ship:
+            return self.built_plan_of(candidate)
+        return self.functions[candidate.plan_digest or ""]
 
     def built_plan_of(self, candidate: Candidate) -> BuiltPlan:
         binaries = tuple(self.store.get(digest, Binary) for digest in candidate.binaries)

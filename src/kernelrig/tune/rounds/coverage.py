@@ -37,7 +37,8 @@ def probe(
     Fallbacks are the next best, for as long as they are right only at their own size; and the
     fastest of those with the fewest guards.
     """
-    valid = _first_of_each([each for each in candidates if each.timing], attrgetter("identity"))
+    timed = [each for each in candidates if each.timing and each.can_ship]
+    valid = _first_of_each(timed, attrgetter("identity"))
     coverages: dict[Identity, Coverage] = {}
 
     def serves_other_sizes(candidate: Candidate) -> bool:

@@ -13,7 +13,8 @@ from kernelrig.tune.search import Point
 
 
 def advise(context: RunContext, target: OpTarget, result: ProblemResult) -> None:
-    valid = [each for each in result.candidates if each.status == "ok" and each.plan_digest]
+    plans = result._shippable().candidates
+    valid = [each for each in plans if each.status == "ok" and each.plan_digest]
     best_of_plans = {each.plan: Point.of(each.plan, each.config) for each in reversed(valid)}
     traces = [target.trace(point, result.values) for point in best_of_plans.values()]
 

@@ -27,7 +27,8 @@ class Schedule:
     """A candidate is admitted once it has been traced and its guards hold, and else rejected.
 
     `limit` is the most to admit. A search that `learns` needs its results soon, so few wait.
-    `first_plan` runs before the others: it won the last problem.
+    `first_plan` runs before the others: it won the last problem. `functions` are the names of the
+    `@op.candidate` functions.
     """
 
     def __init__(
@@ -38,10 +39,12 @@ class Schedule:
         limit: int | None = None,
         learns: bool = False,
         first_plan: str | None = None,
+        functions: Collection[str] = (),
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._capacity, self._share, self._clock = capacity, share, clock
         self._limit, self._learns, self._first_plan = limit, learns, first_plan
+        self._functions = functions
         self._admitted = self._rejected = 0
         self._best_us: dict[str, float] = {}  # of each plan that has had a result
         self._is_closed = self._has_run = self._has_valid = False
@@ -82,9 +85,14 @@ class Schedule:
         """One for each device; and once there is a time to beat, one more, so that none idles."""
         return self._capacity.devices + self._has_run
 
-    def cutoff_us(self) -> float:
-        """A candidate that is plainly slower than this need not be timed well."""
-        return min(self._best_us.values(), default=math.inf) * MARGINS[self._capacity.kind]
+    def cutoff_us(self, plan: str | None = None) -> float:
+        """A candidate that is plainly slower than this need not be timed well.
+
+        The best plan will ship however fast a function is, and each function gets a good time.
+        """
+        rivals = {plan} if plan in self._functions else self._best_us.keys() - self._functions
+        times_us = (time_us for name, time_us in self._best_us.items() if name in rivals)
+        return min(times_us, default=math.inf) * MARGINS[self._capacity.kind]
 
     def priority(self, plan: str, running: Collection[str]) -> float:
         """The lowest runs next. Each plan gets one run, and after that the fastest goes first."""

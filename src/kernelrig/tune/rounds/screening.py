@@ -9,9 +9,8 @@ from typing import Any
 from kernelrig.abi.signature import digest_of
 from kernelrig.errors import ArgumentError, OpError
 from kernelrig.measure.validation.datasets import Kind
-from kernelrig.ops.building import Build, BuiltPlan
+from kernelrig.ops.building import Build
 from kernelrig.ops.op import Problem
-from kernelrig.ops.tracing import Trace
 from kernelrig.plan.executable import environment, failed_guard
 from kernelrig.tune import reproduce
 from kernelrig.tune.budget import Share
@@ -23,18 +22,19 @@ from kernelrig.tune.rounds.schedule import Capacity, Schedule
 from kernelrig.tune.search import Point
 from kernelrig.tune.workers.device_worker import DeviceWorker
 from kernelrig.tune.workers.messages import CompileFailure, Outcome, ProblemSetup
+from kernelrig.tune.workers.packed_function import Built
 
 _MAX_DETAIL = 4000
 
 
 @dataclass(frozen=True)
 class _Job:
-    """A built plan to evaluate, and the configurations that all come to it."""
+    """A built plan or a function to evaluate, and the configurations that all come to it."""
 
-    built: BuiltPlan
+    built: Built
     plan_digest: str
     binaries: tuple[str, ...]
-    source_digest: str
+    source_digest: str | None
     points: list[Point]
 
 
@@ -71,6 +71,7 @@ class Screening:
             limit=options.limit,
             learns=self._search.learns,
             first_plan=recent[0].plan if recent else None,
+            functions=target.functions,
         )
         self._share, self._errors = share, PlanErrors(spaces)
         self._env = environment(problem.op._interface, problem.values, context.device)
@@ -144,6 +145,11 @@ class Screening:
 
     def _start(self, point: Point) -> bool:
         """Trace a configuration and begin to build it. False if it is rejected."""
+        if point.plan in self._target.functions:
+            function = self._target.function(point)
+            self._context.functions[function.digest] = function
+            self._enqueue(point, _Job(function, function.digest, (), None, []))
+            return True
         try:
             trace = self._target.trace(point, self._problem.values)
         except OpError as error:
@@ -197,13 +203,13 @@ class Screening:
             self._finish(point, Outcome("compile_error", str(error)))
         else:
             self._errors.passed(point, "checking")
-            self._enqueue(point, build.trace, built)
+            binaries = tuple(binary.digest() for binary in built.binaries)
+            digest = self._context.store.add(built.plan)
+            self._enqueue(point, _Job(built, digest, binaries, build.trace.source_digest, []))
 
-    def _enqueue(self, point: Point, trace: Trace, built: BuiltPlan) -> None:
+    def _enqueue(self, point: Point, job: _Job) -> None:
         store = self._context.store
-        binaries = tuple(binary.digest() for binary in built.binaries)
-        job = _Job(built, store.add(built.plan), binaries, trace.source_digest, [])
-        key = digest_of("outcome", self._setup.key, job.plan_digest, binaries)
+        key = digest_of("outcome", self._setup.key, job.plan_digest, job.binaries)
         known = store.recall(key, Outcome)
         if known is not None and known.holds_for(self._setup.timeout_s):
             self._finish(point, known, job, cached=key not in self._evaluated)
@@ -218,8 +224,9 @@ class Screening:
             running = {job.points[0].plan for job, _ in self._running.values()}
             ranks = {k: schedule.priority(job.points[0].plan, running) for k, job in queued.items()}
             job = queued.pop(key := min(ranks, key=ranks.__getitem__))
+            cutoff_us = schedule.cutoff_us(job.points[0].plan)
             future = self._context.workers.submit(
-                DeviceWorker.evaluate, self._setup, job.built, schedule.cutoff_us()
+                DeviceWorker.evaluate, self._setup, job.built, cutoff_us
             )
             self._running[key] = job, future
 
@@ -254,6 +261,7 @@ class Screening:
             kernels=outcome.kernels,
             _is_audited=outcome.audited,
             _source_digest=job.source_digest if job else None,
+            can_ship=point.plan not in self._target.functions,
         )
         self.candidates.append(candidate)
         if not is_guarded:

@@ -130,7 +130,7 @@ class Store:
         """Store a run of a problem. Returns it with the failures of the runs that it replaces."""
         key, db = history.record_key(result), self._db
         self._features |= _features.used_by(
-            (result.interface, *(c.coverage for c in result.candidates))
+            (result.interface, *(c.coverage if c.can_ship else c for c in result.candidates))
         )
         with self._writing():
             for earlier in schema.read_records(db, key):

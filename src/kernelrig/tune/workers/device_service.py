@@ -1,6 +1,8 @@
 """What runs inside the worker that holds a device."""
 
+import contextlib
 import functools
+import importlib
 import math
 import pickle
 import platform
@@ -18,6 +20,8 @@ from kernelrig.backends.protocol import GuardPages
 from kernelrig.compilers import registry
 from kernelrig.errors import ArgumentError, DeviceError, DeviceMemoryError, OpError
 from kernelrig.launch.module import Module
+from kernelrig.measure.functions.errors import BadResult
+from kernelrig.measure.functions.python_function import Runnable
 from kernelrig.measure.resources import resources_of
 from kernelrig.measure.timing import timer
 from kernelrig.measure.timing.plan_timer import PlanTimer
@@ -43,6 +47,7 @@ from kernelrig.tune.workers.messages import (
     ProblemSetup,
     WorkerInfo,
 )
+from kernelrig.tune.workers.packed_function import Built, PackedFunction
 from kernelrig.tune.workers.sanitizer import Sanitizer
 
 # Screening only has to choose the finalists.
@@ -92,7 +97,10 @@ class DeviceService:
             self._setup, self._criteria = setup, pickle.loads(setup.pickled_criteria)
         except (ImportError, AttributeError) as error:
             raise OpError(f"a worker cannot load the op's functions: {error}") from None
-        if self._criteria.uses_torch():
+        if setup.has_torch_functions:
+            with contextlib.suppress(ImportError):  # each of them will say so
+                importlib.import_module("torch")
+        if self._criteria.uses_torch() or setup.has_torch_functions:
             torch_drives(self._device)
         device_checks_of(self._device)
 
@@ -125,8 +133,15 @@ class DeviceService:
         load = Module if fresh else self._load_module
         return Executable(self._device, self._criteria.interface, built.plan, built.binaries, load)
 
-    def evaluate(self, built: BuiltPlan, cutoff_us: float) -> Outcome:
+    def _runnable(self, built: Built, *, fresh: bool = False) -> Runnable:
+        if isinstance(built, PackedFunction):
+            return built.load(self._device, self._criteria.interface)
+        return self._executable(built, fresh=fresh)
+
+    def evaluate(self, built: Built, cutoff_us: float) -> Outcome:
         """Validate it; and time it, unless it is plainly slower than `cutoff_us`."""
+        if isinstance(built, PackedFunction):
+            return self._evaluate(self._runnable(built), built, cutoff_us)
         try:
             executable = self._executable(built)
             outcome = self._evaluate(executable, built, cutoff_us)
@@ -140,7 +155,7 @@ class DeviceService:
         kernels = resources_of(self._fixture, self._executable(built), may_run=False)
         return Outcome("ok", kernels=kernels)
 
-    def _evaluate(self, executable: Executable, built: BuiltPlan, cutoff_us: float) -> Outcome:
+    def _evaluate(self, executable: Runnable, built: Built, cutoff_us: float) -> Outcome:
         try:
             verdict = self._judged(lambda: self._validate(executable))
             if not verdict.is_ok or not self._setup.timed:
@@ -154,7 +169,7 @@ class DeviceService:
         except (ArgumentError, DeviceMemoryError) as error:
             return _skipped(error)
 
-    def _validate(self, executable: Executable) -> Verdict:
+    def _validate(self, executable: Runnable) -> Verdict:
         verdict = validate(self._fixture, executable)
         for side in ("start", "end") if self._setup.guard_pages else ():
             if verdict.is_ok:
@@ -168,15 +183,15 @@ class DeviceService:
                     ) from error
         return verdict
 
-    def audit(self, built: BuiltPlan, has_other_data: bool) -> Outcome:
+    def audit(self, built: Built, has_other_data: bool) -> Outcome:
         def judge() -> Verdict:
             other = self._datasets.get("other") if has_other_data else None
-            return audit.audit(self._fixture, other, lambda: self._executable(built, fresh=True))
+            return audit.audit(self._fixture, other, lambda: self._runnable(built, fresh=True))
 
         return self._check(built, judge)
 
-    def stress(self, built: BuiltPlan, kind: Kind) -> Outcome:
-        load = functools.partial(self._executable, built, fresh=True)
+    def stress(self, built: Built, kind: Kind) -> Outcome:
+        load = functools.partial(self._runnable, built, fresh=True)
         return self._check(built, lambda: audit.stress(self._datasets, kind, load()))
 
     def probe(self, built: BuiltPlan, placement: Placement) -> Outcome:
@@ -191,7 +206,7 @@ class DeviceService:
 
         return self._check(built, judge)
 
-    def _check(self, built: BuiltPlan, judge: Callable[[], Verdict]) -> Outcome:
+    def _check(self, built: Built, judge: Callable[[], Verdict]) -> Outcome:
         try:
             return self._outcome(self._judged(judge), built)
         except (ArgumentError, DeviceMemoryError) as error:
@@ -199,17 +214,17 @@ class DeviceService:
 
     def _judged(self, judge: Callable[[], Verdict]) -> Verdict:
         """A failure counts only if the data that it was judged against is undamaged."""
-        verdict = judge()
+        verdict = _verdict_of(judge)
         if not verdict.is_ok and not self._datasets.are_intact():
             # This candidate or an earlier one wrote outside all guard bands: find out which.
             self._set_up(self._fixture.answers)
-            verdict = judge()
+            verdict = _verdict_of(judge)
             if not self._datasets.are_intact():
                 self._set_up(self._fixture.answers)
                 return Verdict("out_of_bounds", "it wrote far outside its buffers")
         return verdict
 
-    def _outcome(self, verdict: Verdict, built: BuiltPlan) -> Outcome:
+    def _outcome(self, verdict: Verdict, built: Built) -> Outcome:
         detail, mismatch, folder = verdict.detail, verdict.mismatch, self._setup.dump_folder
         if mismatch is not None and folder is not None:
             name = digest_of(self._setup.key, mismatch.fixture.data, built)[:12]
@@ -224,8 +239,8 @@ class DeviceService:
         sanitizer = Sanitizer(tool, self._device.info)
         return sanitizer.review(validated, self._fixture, built, self._setup.timeout_s)
 
-    def time_finalists(self, finalists: Sequence[BuiltPlan]) -> FinalTimes:
-        executables = [self._executable(built) for built in finalists]
+    def time_finalists(self, finalists: Sequence[Built]) -> FinalTimes:
+        executables = [self._runnable(built) for built in finalists]
         rule = _FINAL_RULES[self._device.info.kind]
         timings, baseline = self._plan_timer.time(executables, rule, math.inf, with_baseline=True)
         checks = (
@@ -233,6 +248,13 @@ class DeviceService:
             for executable, built in zip(executables, finalists, strict=True)
         )
         return FinalTimes(tuple(timings), baseline, tuple(checks))
+
+
+def _verdict_of(judge: Callable[[], Verdict]) -> Verdict:
+    try:
+        return judge()
+    except BadResult as error:
+        return Verdict("wrong", str(error))
 
 
 def _skipped(error: ArgumentError | DeviceMemoryError) -> Outcome:

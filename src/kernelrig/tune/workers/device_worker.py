@@ -13,6 +13,7 @@ from typing import Concatenate
 from msgspec.structs import replace
 
 from kernelrig.errors import ArgumentError, DeviceError, DeviceMemoryError, Error, OpError
+from kernelrig.measure.functions.errors import ChangedProcess, Raised, Unavailable
 from kernelrig.measure.validation.datasets import Kind
 from kernelrig.measure.validation.trial import Placement
 from kernelrig.ops.building import BuiltPlan
@@ -27,6 +28,7 @@ from kernelrig.tune.workers.messages import (
     ProblemSetup,
     WorkerInfo,
 )
+from kernelrig.tune.workers.packed_function import Built
 from kernelrig.tune.workers.process import Args, Died, Process, RestartableProcess, TimedOut
 
 _LONG_TIMEOUTS = 8  # an audit, and each finalist, gets this many times the timeout of a candidate
@@ -135,14 +137,15 @@ class DeviceWorker:
         missing.add(kind)
         return False
 
-    def evaluate(self, setup: ProblemSetup, built: BuiltPlan, cutoff_us: float) -> Outcome:
+    def evaluate(self, setup: ProblemSetup, built: Built, cutoff_us: float) -> Outcome:
         """Validate a candidate. Time it; or in an untimed run, audit and sanitize it."""
         with self._exclusive():
             outcome = self._confirming_crash(
                 lambda: self._attempt(setup, 1, DeviceService.evaluate, built, cutoff_us)
             )
             kernels = outcome.kernels
-            if not kernels and outcome.status not in ("ok", "skipped"):  # lost with the process
+            are_lost = not kernels and outcome.status not in ("ok", "skipped")  # with the process
+            if are_lost and isinstance(built, BuiltPlan):
                 kernels = self._attempt(setup, 1, DeviceService.list_kernels, built).kernels
             if not setup.timed and outcome.status == "ok":
                 audited = self._audit(setup, built)
@@ -152,9 +155,12 @@ class DeviceWorker:
             return replace(outcome, kernels=kernels)
 
     def _sanitize(
-        self, setup: ProblemSetup, tool: Path, built: BuiltPlan, validated: Outcome
+        self, setup: ProblemSetup, tool: Path, built: Built, validated: Outcome
     ) -> Outcome:
         """The sanitizer's processes have deadlines of their own, and end with the worker's."""
+        if not isinstance(built, BuiltPlan):
+            warning = f"only plans are sanitized: run this function under {tool.name} yourself"
+            return replace(validated, warnings=(*validated.warnings, warning))
         process = self._prepared_for(setup)
         try:
             if not self._has_checked_sanitizer:
@@ -165,14 +171,17 @@ class DeviceWorker:
             self.process.discard()
             raise DeviceError(f"the worker ended while it ran {tool}: {death}") from None
 
-    def audit(self, setup: ProblemSetup, built: BuiltPlan) -> Outcome:
+    def audit(self, setup: ProblemSetup, built: Built) -> Outcome:
         with self._exclusive():
             return self._audit(setup, built)
 
-    def _audit(self, setup: ProblemSetup, built: BuiltPlan) -> Outcome:
+    def _audit(self, setup: ProblemSetup, built: Built) -> Outcome:
         def attempt() -> Outcome:
             has_other = self._has_dataset(setup, "other")
-            return self._attempt(setup, _LONG_TIMEOUTS, DeviceService.audit, built, has_other)
+            # The audit of a function calls the reference again, on new inputs.
+            extra = 0 if isinstance(built, BuiltPlan) else self._reference_s() / setup.timeout_s
+            timeouts = _LONG_TIMEOUTS * (1 + extra)
+            return self._attempt(setup, timeouts, DeviceService.audit, built, has_other)
 
         outcome = self._confirming_crash(attempt)
         if outcome.status != "ok":
@@ -180,7 +189,7 @@ class DeviceWorker:
         warnings = (self._stress(setup, built, kind) for kind in _STRESSES)
         return replace(outcome, warnings=tuple(filter(None, warnings)), audited=True)
 
-    def _stress(self, setup: ProblemSetup, built: BuiltPlan, kind: Kind) -> str | None:
+    def _stress(self, setup: ProblemSetup, built: Built, kind: Kind) -> str | None:
         """The user may know the range of the inputs, so even a crash here is only a warning."""
 
         def attempt() -> Outcome:
@@ -217,8 +226,12 @@ class DeviceWorker:
             outcome = Outcome("timeout", detail, timeout_s=setup.timeout_s)
         except GuardPageFault as error:
             outcome = Outcome("out_of_bounds", str(error))
-        except DeviceError as error:
+        except (DeviceError, Raised) as error:
             outcome = Outcome("crashed", str(error))
+        except ChangedProcess as error:
+            outcome = Outcome("wrong", str(error))
+        except Unavailable as error:
+            outcome = Outcome("compile_error", str(error), repeatable=False)
         except Died as death:
             detail = f"it ended its process: {death}"
             outcome = Outcome("crashed", detail, repeatable=not death.killed)
@@ -242,9 +255,7 @@ class DeviceWorker:
             runs_s = ProbeResult.RUNS * (outcome.run_us or 0) / 1e6
             return ProbeResult(outcome, self._reference_s() + runs_s)
 
-    def time_finalists(
-        self, setup: ProblemSetup, finalists: Sequence[BuiltPlan]
-    ) -> FinalTimes | str:
+    def time_finalists(self, setup: ProblemSetup, finalists: Sequence[Built]) -> FinalTimes | str:
         """Their times, or the reason why none could be taken."""
         with self._exclusive():
             process = self._prepared_for(setup)

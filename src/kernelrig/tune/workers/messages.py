@@ -48,6 +48,7 @@ class ProblemSetup:
     is_probe: bool = False
     dump_folder: Path | None = None
     sanitizer: Path | None = None
+    has_torch_functions: bool = False
 
 
 @dataclass(frozen=True)

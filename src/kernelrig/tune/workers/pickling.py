@@ -25,6 +25,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def pickled_criteria(op: Op) -> bytes:
+    return pickled(op._criteria, op)
+
+
+def pickled(value: object, op: Op) -> bytes:
     """A pickle that holds the modules beside the op's file by value."""
     registered = cloudpickle.list_registry_pickle_by_value()
     neighbours = [
@@ -38,8 +42,8 @@ def pickled_criteria(op: Op) -> bytes:
     for module in neighbours:
         cloudpickle.register_pickle_by_value(module)
     try:
-        _Pickler(pickled := io.BytesIO()).dump(op._criteria)
-        return pickled.getvalue()
+        _Pickler(file := io.BytesIO()).dump(value)
+        return file.getvalue()
     except Exception as error:
         raise OpError(f"the functions of {op.name} cannot be sent to a worker: {error}") from None
     finally:

@@ -1,0 +1,1 @@
+"""Running `@op.candidate` functions where validation and timing would run a plan."""
