@@ -126,8 +126,8 @@ def _says_anything(kernels: Sequence[Resources]) -> bool:
 
 def _what_ships(problem: ProblemResult) -> str:
     plan = problem._shippable().best
-    instead = f"The best plan is {plan}, at {_number(plan.time_us)} µs" if plan else "No plan can"
-    return f"the winner is a Python function, which cannot ship. {instead}"
+    instead = f". The best plan is {plan}, at {_number(plan.time_us)} µs" if plan else ""
+    return f"the winner is a Python function, which cannot ship{instead}"
 
 
 def _print_remarks(problems: Sequence[ProblemResult]) -> None:

@@ -14,6 +14,7 @@ from kernelrig.measure.timing.evicted_runs import EvictedRuns
 from kernelrig.measure.timing.profiler_sampler import ProfilerSampler, first_run
 from kernelrig.measure.timing.samplers import Sampler
 from kernelrig.measure.timing.timed_call import MAX_COPIES, Copies, TimedCall
+from kernelrig.measure.validation.torch_interop import clear_last_error
 from kernelrig.memory.device import Device
 
 _REPLAY_US = 200  # long enough that the events' own scatter does not show
@@ -146,6 +147,7 @@ def on_stream(device: Device, call: TimedCall, cutoff_us: float) -> Sampler | fl
             raise ArgumentError(_UNJOINED)
         return _without_events(device, call, _ON_OTHER_STREAMS) if activities else None
     if captured is None:
+        clear_last_error(device)
         started = time.perf_counter()
         run()
         device.synchronize()

@@ -10,6 +10,7 @@ import numpy as np
 from kernelrig.backends.protocol import Profiler, Stream, Streams, UnjoinedStream
 from kernelrig.launch.host_function import HostFunction
 from kernelrig.measure.support_kernels import memory_kernels
+from kernelrig.measure.validation.torch_interop import clear_last_error
 from kernelrig.memory.device import Device
 
 _DEFAULT_STREAM = 0
@@ -61,10 +62,11 @@ class StreamCheck:
         """As `review`, for an `@op.candidate`. It cannot ship, so it may wait and allocate."""
         self._device.synchronize()
         run(self._stream)  # a library may set itself up for each new stream
+        self._device.synchronize()
         escapes = self._escapes(run) if isinstance(self._device._backend, Profiler) else None
         try:
-            if not escapes:
-                self._can_capture(run)
+            if escapes is False and not self._can_capture(run):
+                clear_last_error(self._device)
         except UnjoinedStream:
             escapes = True
         if escapes is None:

@@ -1,6 +1,8 @@
 """Giving arrays to the functions of an op that are written `on="torch"`."""
 
+import contextlib
 import importlib.util
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +16,16 @@ def torch_drives(device: Device) -> bool:
     if device._backend.dlpack_device is None or importlib.util.find_spec("torch") is None:
         return False
     return bool(_extras.require("torch", "torch").cuda.is_available())
+
+
+def clear_last_error(device: Device) -> None:
+    """In a failed capture, an extension may have ignored an error that torch would raise later.
+
+    torch reads the runtime's last error, and so clears it, whenever it launches a kernel.
+    """
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        with contextlib.suppress(RuntimeError):
+            torch.ones(1, device=f"cuda:{device.info.index}")
 
 
 def suited_kind(device: Device, offered: Mapping[str, object]) -> str | None:
