@@ -33,3 +33,8 @@ def matrix_instruction(arch: str) -> Literal["mma", "wgmma"] | None:
     if arch == "sm_90":
         return "wgmma"
     return "mma" if arch.startswith("sm_8") else None
+
+
+def has_fp8_matrix_instruction(arch: str) -> bool:
+    """Whether the `matrix_instruction` of `arch` also takes fp8."""
+    return arch in ("sm_89", "sm_90")

@@ -23,14 +23,19 @@ KERNEL peak(GLOBAL Lanes* sink, u32 rounds) {
 }
 
 #elif MODE == 1  // mma.sync, sm_80 to sm_89
+#if BITS == 8  // twice the depth, from the same registers
+#define MMA "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 "
+#else
+#define MMA "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+#endif
+
 KERNEL peak(float* sink, u32 rounds) {
     float d[8][4] = {};
     const u32 zero = sink[0];
     for (u32 round = 0; round < rounds; ++round)
 #pragma unroll
         for (int i = 0; i < 8; ++i)
-            asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-                         "{%0,%1,%2,%3}, {%4,%4,%4,%4}, {%4,%4}, {%0,%1,%2,%3};"
+            asm volatile(MMA "{%0,%1,%2,%3}, {%4,%4,%4,%4}, {%4,%4}, {%0,%1,%2,%3};"
                          : "+f"(d[i][0]), "+f"(d[i][1]), "+f"(d[i][2]), "+f"(d[i][3]) : "r"(zero));
     float total = 0;
 #pragma unroll
@@ -39,6 +44,13 @@ KERNEL peak(float* sink, u32 rounds) {
 }
 
 #else  // wgmma, sm_90
+#if BITS == 8  // twice the depth, from the same bytes; it cannot transpose its operands
+#define WGMMA "wgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3"
+#define TRANSPOSES ""
+#else
+#define WGMMA "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16"
+#define TRANSPOSES ", 0, 0"
+#endif
 #define FOUR(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define SIXTEEN(i) FOUR(i), FOUR(i + 4), FOUR(i + 8), FOUR(i + 12)
 
@@ -55,11 +67,11 @@ KERNEL peak(float* sink, u32 rounds) {
 #pragma unroll
         for (int i = 0; i < 8; ++i)
             asm volatile(
-                "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
+                WGMMA " {"
                 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,"
                 "%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,"
                 "%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,"
-                "%62,%63}, %64, %64, 1, 1, 1, 0, 0;"
+                "%62,%63}, %64, %64, 1, 1, 1" TRANSPOSES ";"
                 : SIXTEEN(0), SIXTEEN(16), SIXTEEN(32), SIXTEEN(48) : "l"(b));
         asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;");
     }

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from kernelrig.abi.dtypes import DType, kind_of
-from kernelrig.backends.traits import matrix_instruction
+from kernelrig.backends.traits import has_fp8_matrix_instruction, matrix_instruction
 from kernelrig.measure import support_kernels
 from kernelrig.measure.timing import timer
 from kernelrig.measure.timing.cache_flush import cache_flush_of
@@ -19,7 +19,8 @@ from kernelrig.memory.device import Device
 _SUSPICIOUS = 1.2  # a real kernel may pass the simple ones here, but not by this much
 _FMA, _MMA, _WGMMA = range(3)  # the MODEs of kernels/peak.h
 _MATRIX_MODES = {"mma": _MMA, "wgmma": _WGMMA}
-_FLOPS_PER_ROUND = {  # of one thread
+_MATRIX_FP8 = ("float8_e4m3fn", "float8_e5m2")
+_FLOPS_PER_ROUND = {  # of one thread; the matrix instructions do twice as many in fp8
     _FMA: 2 * 12,
     _MMA: 8 * 2 * 16 * 8 * 16 // 32,
     _WGMMA: 8 * 2 * 64 * 128 * 16 // 128,
@@ -67,16 +68,19 @@ def _memory_peak(device: Device) -> _Peak:
 
 def _arithmetic_peak(device: Device, dtype: DType) -> _Peak | None:
     """TFLOP/s. None where matrix units that are not measured here could do better."""
-    if kind_of(dtype) != "float" or dtype.itemsize == 1:
+    if kind_of(dtype) != "float" or (dtype.itemsize == 1 and dtype.name not in _MATRIX_FP8):
         return None
     if dtype.itemsize > 2 or device.info.kind == "cpu":
         return _flops_peak(device, _FMA, "double" if dtype.itemsize == 8 else "float")
     instruction = matrix_instruction(device.info.arch)
-    return instruction and _flops_peak(device, _MATRIX_MODES[instruction], "float")
+    is_fp8 = dtype.itemsize == 1 and has_fp8_matrix_instruction(device.info.arch)
+    bits = 8 if is_fp8 else 16  # without such an instruction, fp8 is widened to 16 bits at best
+    return instruction and _flops_peak(device, _MATRIX_MODES[instruction], "float", bits)
 
 
 @functools.cache
-def _flops_peak(device: Device, mode: int, real: str) -> _Peak:
+def _flops_peak(device: Device, mode: int, real: str, bits: int = 16) -> _Peak:
+    """`real` is the type of the sums, and `bits` the width of a matrix instruction's operands."""
     dtype, grid = np.dtype(real.replace("float", "single")), 8 * device.info.compute_units
     if device.info.kind == "cpu":  # one of the widths fills the vector registers without spilling
         block, rounds, widths = 1, 40_000, [nbytes // dtype.itemsize for nbytes in (32, 64)]
@@ -85,10 +89,10 @@ def _flops_peak(device: Device, mode: int, real: str) -> _Peak:
     work: list[tuple[Callable[[], object], float]] = []
     for lanes in widths:
         module = support_kernels.build(
-            device, "peak.h", ("peak",), MODE=mode, REAL=real, LANES=lanes
+            device, "peak.h", ("peak",), MODE=mode, REAL=real, LANES=lanes, BITS=bits
         )
         sink = device.zeros((2 + grid * block) * lanes, dtype)
-        flops = grid * block * lanes * rounds * _FLOPS_PER_ROUND[mode]
+        flops = grid * block * lanes * rounds * _FLOPS_PER_ROUND[mode] * 16 // bits
         work.append((module["peak"].bind(sink, rounds, grid=grid, block=block), flops / 1e6))
     return _Peak(device, work)
 
