@@ -224,6 +224,7 @@ def test_a_workload_with_nothing_to_tune_gives_the_reason(tmp_path):
 
 
 def test_builtins_are_found_by_name():
-    assert [builtin(name).name for name in BUILTINS] == ["gemm", "batched_gemm", "sort"]
+    assert [builtin(name).name for name in BUILTINS] == list(BUILTINS)
+    assert BUILTINS == ("gemm", "batched_gemm", "sort", "linear", "scaled_linear")
     with pytest.raises(kr.ArgumentError, match="did you mean 'gemm'"):
         builtin("gem")

@@ -13,7 +13,13 @@ if TYPE_CHECKING:
 
 __all__ = ["BUILTINS", "builtin", "problems_of", "read_workload"]
 
-_PACKAGES = {"gemm": "gemm", "batched_gemm": "gemm", "sort": "sort"}
+_PACKAGES = {
+    "gemm": "gemm",
+    "batched_gemm": "gemm",
+    "sort": "sort",
+    "linear": "linear",
+    "scaled_linear": "linear",
+}
 BUILTINS = tuple(_PACKAGES)
 
 

@@ -1,6 +1,7 @@
 // How the static type T lies in memory. All arithmetic is float32, so no 16-bit maths is needed.
 #pragma once
 #include "../portable.h"
+#include "activation.h"
 
 #if defined(T_float32)
 
@@ -47,11 +48,35 @@ FUNCTION void store(Element* p, float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(p
 
 #endif
 
+// What a and b are made of: T, or with SCALED, float8_e4m3fn.
+#ifdef SCALED
+
+#ifdef __OPENCL_VERSION__
+typedef uchar Operand;
+#else
+struct Operand { unsigned char bits; };
+#endif
+// A sign, four bits of exponent with a bias of 7, and three of mantissa. It has no infinities.
+FUNCTION float load_operand(const GLOBAL Operand* p) {
+    u32 bits = *(const GLOBAL unsigned char*)p, magnitude = bits & 0x7f;
+    u32 normal = magnitude == 0x7f ? 0x7fc00000 : (magnitude << 20) + ((127 - 7) << 23);
+    u32 subnormal = as_uint((float)magnitude / 512);
+    return as_float(bits >> 7 << 31 | (magnitude < 8 ? subnormal : normal));
+}
+
+#else
+
+typedef Element Operand;
+FUNCTION float load_operand(const GLOBAL Operand* p) { return load(p); }
+
+#endif
+
 // The parameters of a stack of matrices: its address, then its three strides in elements.
 #define MATRIX(x) GLOBAL Element *x, i64 x##_batch, i64 x##_row, i64 x##_col
+#define OPERAND(x) GLOBAL Operand *x, i64 x##_batch, i64 x##_row, i64 x##_col
 #define AT(x, batch, row, col) (x + (batch) * x##_batch + (row) * x##_row + (col) * x##_col)
 
-// *d = product + beta * *c, where c may be d, and is not read if beta is 0.
+// *d = ACTIVATION(product + beta * *c), where c may be d, and is not read if beta is 0.
 FUNCTION void finish(GLOBAL Element* d, float product, float beta, const GLOBAL Element* c) {
-    store(d, beta == 0 ? product : product + beta * load(c));
+    store(d, ACTIVATION(beta == 0 ? product : product + beta * load(c)));
 }

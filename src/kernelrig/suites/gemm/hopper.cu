@@ -1,4 +1,4 @@
-// d = alpha * a @ b + beta * c on Hopper's tensor cores.
+// d = ACTIVATION(alpha * a @ b + beta * c) on Hopper's tensor cores.
 //
 // One block stays on each multiprocessor and takes BLOCK_M x BLOCK_N tiles of d in turn. Inside it,
 // a producer thread has the copy engine (TMA) fill a ring of stages with slices of a and b, and one
@@ -8,6 +8,7 @@
 //
 // The copy engine clips every access to its array, so ragged edges need no code here.
 
+#include "activation.h"
 #include "half.cuh"
 #include "sm90.cuh"
 #include "wgmma.cuh"
@@ -162,7 +163,12 @@ __device__ void scale(Sums& sums, Tile corner, float alpha, float beta, const Ma
     }
 }
 
-// Rounds the warp's 16 rows and sends them to d. `turn` says which of its patches is next.
+// Activating all the sums at once, and not as they are stored, would spill registers.
+__device__ unsigned finish(float first, float second) {
+    return pack_halves(ACTIVATION(first), ACTIVATION(second));
+}
+
+// Finishes the warp's 16 rows and sends them to d. `turn` says which of its patches is next.
 __device__ void store(const Sums& sums, Tile corner, const TensorMap& d, Patch (&patches)[2],
                       int& turn) {
     const int lane = threadIdx.x % 32;
@@ -179,8 +185,8 @@ __device__ void store(const Sums& sums, Tile corner, const TensorMap& d, Patch (
             const int piece = (column / 8 + lane / 16) ^ swizzle;
             asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                          :: "r"(shared_address(&patch[line][8 * piece])),
-                            "r"(pack_halves(s[0], s[1])), "r"(pack_halves(s[2], s[3])),
-                            "r"(pack_halves(s[4], s[5])), "r"(pack_halves(s[6], s[7]))
+                            "r"(finish(s[0], s[1])), "r"(finish(s[2], s[3])),
+                            "r"(finish(s[4], s[5])), "r"(finish(s[6], s[7]))
                          : "memory");
         }
         fence_for_copy_engine();

@@ -1,8 +1,11 @@
 """The plan for large 16-bit products on Hopper: wgmma, fed by TMA, in persistent clusters."""
 
+from typing import Any
+
 import kernelrig as kr
-from kernelrig import Expr, PlanArray, Planner
+from kernelrig import PlanArray, Planner
 from kernelrig.suites.gemm.half import MAX_SIZE, batched, is_half, matrices
+from kernelrig.suites.gemm.product import ProductOf
 
 _BLOCK_K = 64
 _SHARED_NBYTES = 227 * 1024
@@ -12,8 +15,9 @@ def _registers_fit(BLOCK_M: int, BLOCK_N: int) -> bool:
     return BLOCK_M * BLOCK_N <= 256 * 192
 
 
-def _suits_height(m: int, BLOCK_M: int, CLUSTER: int) -> bool:
+def _suits_height(BLOCK_M: int, CLUSTER: int, m: int = 0, rows: int = 0) -> bool:
     """A cluster's tiles are more than half full, and the lowest are left to low matrices."""
+    m = m or rows  # as `linear` calls it
     if BLOCK_M == 64:
         return CLUSTER == 1 and m <= 1024
     return 2 * m > CLUSTER * BLOCK_M
@@ -31,7 +35,7 @@ def _slices(p: Planner, operand: PlanArray, extent: int, k_major: int, sharers: 
     return p.tensor_map(operand.mT, box=(1, _BLOCK_K // sharers, width), swizzle=2 * width)
 
 
-def add_plans(op: kr.Op) -> None:
+def add_plans(op: kr.Op, product_of: ProductOf) -> None:
     @op.plan(
         is_half,
         _registers_fit,
@@ -46,23 +50,23 @@ def add_plans(op: kr.Op) -> None:
         B_K_MAJOR=[0, 1],
     )
     def hopper(
-        p: Planner, a: PlanArray, b: PlanArray, c: PlanArray, d: PlanArray,
-        m: Expr, n: Expr, k: Expr, alpha: Expr, beta: Expr,
-        BLOCK_M: int, BLOCK_N: int, CLUSTER: int, A_K_MAJOR: int, B_K_MAJOR: int,
-        batch: Expr | int = 1,
+        p: Planner, BLOCK_M: int, BLOCK_N: int, CLUSTER: int, A_K_MAJOR: int, B_K_MAJOR: int,
+        **named: Any,
     ) -> None:  # fmt: skip
+        product = product_of(named)
+        batch, m, n, k = product.sizes
         p.require(n % 8 == 0)  # TMA stores whole pieces of 16 bytes, even at the end of a row
         p.require(kr.maximum(m, n, k) <= MAX_SIZE)
         width = _panel_width(BLOCK_N)
         pieces = batch * kr.cdiv(m, CLUSTER * BLOCK_M) * kr.cdiv(n, BLOCK_N)
         p.launch(
             "hopper_gemm",
-            _slices(p, batched(a), BLOCK_M, A_K_MAJOR, sharers=1),
-            _slices(p, batched(b).mT, BLOCK_N, B_K_MAJOR, sharers=CLUSTER),
-            matrices(p, c),
-            p.tensor_map(batched(d), box=(1, 16, width), swizzle=2 * width),
-            alpha,
-            beta,
+            _slices(p, batched(product.a), BLOCK_M, A_K_MAJOR, sharers=1),
+            _slices(p, batched(product.b).mT, BLOCK_N, B_K_MAJOR, sharers=CLUSTER),
+            matrices(p, product.c),
+            p.tensor_map(batched(product.d), box=(1, 16, width), swizzle=2 * width),
+            product.alpha,
+            product.beta,
             batch,
             m,
             n,

@@ -3,12 +3,14 @@
 Both are row-major, like torch; a transpose or a leading dimension is a matter of strides.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 import kernelrig as kr
 from kernelrig.suites.gemm import cpu, hopper, skinny, tiled
+from kernelrig.suites.gemm.product import Product
 
 _ITEMSIZES = {"float32": 4, "float16": 2, "bfloat16": 2}
 
@@ -27,7 +29,7 @@ def _define(name: str, *batch: str) -> kr.Op:
         },
     )
     for family in (tiled, cpu, skinny, hopper):
-        family.add_plans(op)
+        family.add_plans(op, _product)
 
     op.reference(on="numpy")(_expected_by_numpy)
     op.reference(on="torch")(_expected_by_torch)
@@ -36,6 +38,10 @@ def _define(name: str, *batch: str) -> kr.Op:
     op.flops()(_flops)
     op.nbytes()(_nbytes)
     return op
+
+
+def _product(named: Mapping[str, Any]) -> Product:
+    return Product(*(named[name] for name in ("a", "b", "c", "d", "alpha", "beta")))
 
 
 def _expected_by_numpy(a: Any, b: Any, c: Any, alpha: float, beta: float) -> Any:

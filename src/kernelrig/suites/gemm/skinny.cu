@@ -1,4 +1,4 @@
-// d = alpha * a @ b + beta * c when a has few rows, so that the time goes into reading b once.
+// d = ACTIVATION(alpha * a @ b + beta * c) when a has few rows: the time goes into reading b once.
 //
 // A tile of d is ROWS x COLUMNS. There are too few tiles to keep the memory system busy, so k is
 // dealt out in chunks of 32 to the WARPS warps of each of SPLIT blocks. A warp reads its chunks
@@ -9,6 +9,7 @@
 // A whole call takes a few microseconds, in which every instruction shows: sizes are clamped once,
 // not tested for each element, and there is no software pipeline, because more warps do as well.
 
+#include "activation.h"
 #include "half.cuh"
 #include "sm90.cuh"
 
@@ -170,7 +171,7 @@ __device__ void finish(float sum, int batch, int row, int column, const Matrices
                        const Matrices& d, float alpha, float beta) {
     sum *= alpha;
     if (beta != 0) sum += beta * float(c(batch, row, column));
-    d(batch, row, column) = Half(sum);
+    d(batch, row, column) = Half(ACTIVATION(sum));
 }
 
 #if IN_CLUSTER

@@ -1,8 +1,11 @@
 """The plans for 16-bit products with few rows, as in decoding: as fast as b can be read."""
 
+from typing import Any
+
 import kernelrig as kr
-from kernelrig import Expr, PlanArray, Planner
-from kernelrig.suites.gemm.half import MAX_SIZE, batched, is_half, matrices
+from kernelrig import PlanArray, Planner
+from kernelrig.suites.gemm.half import MAX_SIZE, is_half, matrices
+from kernelrig.suites.gemm.product import Product, ProductOf
 
 _MAX_GRID_YZ = 65535
 _FINISH_THREADS = 128
@@ -12,8 +15,9 @@ def _shared_memory_fits(ROWS: int, COLUMNS: int, WARPS: int) -> bool:
     return ROWS * COLUMNS * WARPS <= 8192
 
 
-def _suits_height(m: int, ROWS: int) -> bool:
+def _suits_height(ROWS: int, m: int = 0, rows: int = 0) -> bool:
     """Each tile along m reads b again, which is cheap only while the cache has it."""
+    m = m or rows  # as `linear` calls it
     return m <= 32 if ROWS == 16 else 16 < m <= 128
 
 
@@ -31,22 +35,20 @@ def _require_vectors(p: Planner, array: PlanArray) -> None:
         p.require((size == 1) | (stride % 8 == 0))
 
 
-def _launch_tiles(
-    p: Planner, name: str, a: PlanArray, b: PlanArray, *args: object, **config: int
-) -> None:
+def _launch_tiles(p: Planner, name: str, product: Product, *args: object, **config: int) -> None:
     """Launch a kernel of skinny.cu whose parameters are `a`, `b`, `args`, m, n and k.
 
     Up to eight rows get a leaner build of it. A plan cannot branch, so both builds are launched
     and one has an empty grid. Thus a winner for a few rows still serves a few more at full speed.
     """
-    (batch, m, k), n = batched(a).shape, b.shape[-1]
+    a, b, (batch, m, n, k) = product.a, product.b, product.sizes
     split, tiles_n = config["SPLIT"], kr.cdiv(n, config["COLUMNS"])
     _require_vectors(p, a)
     _require_vectors(p, b.mT if config["B_K_MAJOR"] else b)
     p.require(kr.maximum(m, tiles_n, batch) <= _MAX_GRID_YZ, k <= MAX_SIZE)
     for rows, is_used in (8, m <= 8), (config["ROWS"], m > 8):
         p.launch(
-            p.kernel(name, defines={**config, "ROWS": rows, "T": a.dtype.name}),
+            p.kernel(name, defines={**product.macros, **config, "ROWS": rows}),
             matrices(p, a),
             matrices(p, b),
             *args,
@@ -59,7 +61,11 @@ def _launch_tiles(
         )
 
 
-def add_plans(op: kr.Op) -> None:
+def _epilogue(p: Planner, product: Product) -> tuple[object, ...]:
+    return matrices(p, product.c), matrices(p, product.d), product.alpha, product.beta
+
+
+def add_plans(op: kr.Op, product_of: ProductOf) -> None:
     @op.plan(
         is_half,
         _shared_memory_fits,
@@ -75,11 +81,11 @@ def add_plans(op: kr.Op) -> None:
         B_K_MAJOR=[0, 1],
     )
     def skinny_cluster(
-        p: Planner, a: PlanArray, b: PlanArray, c: PlanArray, d: PlanArray, alpha: Expr, beta: Expr,
-        ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int, B_K_MAJOR: int,
-    ) -> None:  # fmt: skip
+        p: Planner, ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int, B_K_MAJOR: int, **named: Any
+    ) -> None:
+        product = product_of(named)
         _launch_tiles(
-            p, "skinny_gemm", a, b, matrices(p, c), matrices(p, d), alpha, beta,
+            p, "skinny_gemm", product, *_epilogue(p, product),
             IN_CLUSTER=1, ROWS=ROWS, COLUMNS=COLUMNS, WARPS=WARPS, SPLIT=SPLIT, B_K_MAJOR=B_K_MAJOR,
         )  # fmt: skip
 
@@ -93,22 +99,17 @@ def add_plans(op: kr.Op) -> None:
         SPLIT=[4, 1, 16, 64],
         B_K_MAJOR=[0, 1],
     )
-    def skinny_workspace(
-        p: Planner, a: PlanArray, b: PlanArray, c: PlanArray, d: PlanArray,
-        m: Expr, n: Expr, alpha: Expr, beta: Expr,
-        T: str, ROWS: int, SPLIT: int, B_K_MAJOR: int, batch: Expr | int = 1,
-    ) -> None:  # fmt: skip
+    def skinny_workspace(p: Planner, ROWS: int, SPLIT: int, B_K_MAJOR: int, **named: Any) -> None:
+        product = product_of(named)
+        batch, m, n, _ = product.sizes
         config = {"ROWS": ROWS, "SPLIT": SPLIT, "B_K_MAJOR": B_K_MAJOR}
         config |= {"IN_CLUSTER": 0, "COLUMNS": 64, "WARPS": 4}
         partials = p.scratch("float32", batch, m, SPLIT, n, name="partials")
-        _launch_tiles(p, "skinny_partials", a, b, partials, **config)
+        _launch_tiles(p, "skinny_partials", product, partials, **config)
         p.launch(
-            p.kernel("skinny_finish", defines={**config, "T": T}),
+            p.kernel("skinny_finish", defines=product.macros | config),
             partials,
-            matrices(p, c),
-            matrices(p, d),
-            alpha,
-            beta,
+            *_epilogue(p, product),
             m,
             n,
             grid=(kr.cdiv(n, _FINISH_THREADS), m, batch),

@@ -13,14 +13,14 @@
 
 // One thread's share of copying slices. x runs along the rows of a, or the columns of b.
 typedef struct {
-    const GLOBAL Element* next;
+    const GLOBAL Operand* next;
     i64 load_step, slice_step;  // in elements
     int x, k, dx, dk;           // load i is element (x + i * dx, k + i * dk) of the slice
     int x_room;                 // from x to the edge of the matrix
 } Reader;
 
 // Neighbouring threads take neighbouring addresses, whichever way the matrix lies.
-FUNCTION Reader reader(const GLOBAL Element* corner, i64 x_stride, i64 k_stride, i64 x_left,
+FUNCTION Reader reader(const GLOBAL Operand* corner, i64 x_stride, i64 k_stride, i64 x_left,
                        int width) {
     bool along_k = k_stride == 1;
     Reader r;
@@ -38,10 +38,10 @@ FUNCTION Reader reader(const GLOBAL Element* corner, i64 x_stride, i64 k_stride,
 // From global memory to registers, with zeros beyond the edges.
 FUNCTION void fetch(Reader* r, float* staged, i64 k_left, int width) {
     int k_room = at_most(k_left, TILE_K) - r->k;
-    const GLOBAL Element* p = r->next;
+    const GLOBAL Operand* p = r->next;
 #pragma unroll
     for (int i = 0; i < LOADS(width); i++, p += r->load_step)
-        staged[i] = i * r->dx < r->x_room && i * r->dk < k_room ? load(p) : 0.0f;
+        staged[i] = i * r->dx < r->x_room && i * r->dk < k_room ? load_operand(p) : 0.0f;
     r->next += r->slice_step;
 }
 
@@ -65,8 +65,16 @@ FUNCTION void gather(float* values, const LOCAL float* line, int thread, int thr
     }
 }
 
-KERNEL(THREADS) tiled(const MATRIX(a), const MATRIX(b), const MATRIX(c), MATRIX(d),
-                      i64 m, i64 n, i64 k, float alpha, float beta) {
+#ifdef SCALED  // each row of a and each column of b has a scale; with a step of 0, the same one
+#define ALPHA const GLOBAL float *a_scales, i64 a_step, const GLOBAL float *b_scales, i64 b_step
+#define ALPHA_AT(row, col) (a_scales[(row) * a_step] * b_scales[(col) * b_step])
+#else
+#define ALPHA float alpha
+#define ALPHA_AT(row, col) alpha
+#endif
+
+KERNEL(THREADS) tiled(const OPERAND(a), const OPERAND(b), const MATRIX(c), MATRIX(d),
+                      i64 m, i64 n, i64 k, ALPHA, float beta) {
     // Two of each, used in turn, so that one barrier per slice is enough.
     SHARED float a_slices[2][TILE_K * PITCH(TILE_M)];
     SHARED float b_slices[2][TILE_K * PITCH(TILE_N)];
@@ -110,6 +118,7 @@ KERNEL(THREADS) tiled(const MATRIX(a), const MATRIX(b), const MATRIX(c), MATRIX(
             i64 row = top + place(thread_m, THREADS_M, i);
             i64 col = left + place(thread_n, THREADS_N, j);
             if (row < m && col < n)
-                finish(AT(d, batch, row, col), alpha * sums[i][j], beta, AT(c, batch, row, col));
+                finish(AT(d, batch, row, col), ALPHA_AT(row, col) * sums[i][j], beta,
+                       AT(c, batch, row, col));
         }
 }

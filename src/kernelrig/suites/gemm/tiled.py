@@ -3,8 +3,9 @@
 from typing import Any
 
 import kernelrig as kr
-from kernelrig import Expr, PlanArray, Planner
+from kernelrig import Planner
 from kernelrig.suites.gemm.operands import matrices
+from kernelrig.suites.gemm.product import Product, ProductOf
 
 
 def _threads_fit(TILE_M: int, TILE_N: int, MICRO: int) -> bool:
@@ -17,7 +18,14 @@ def _worth_trying(device: Any, TILE_M: int, TILE_N: int, TILE_K: int) -> bool:
     return device.kind == "gpu" or (TILE_M, TILE_N, TILE_K) == (64, 64, 16)
 
 
-def add_plans(op: kr.Op) -> None:
+def _alpha(product: Product) -> list[object]:
+    """The arguments for the kernel's `ALPHA`."""
+    if not isinstance(product.alpha, tuple):
+        return [product.alpha]
+    return [argument for scales in product.alpha for argument in (scales, *scales.strides)]
+
+
+def add_plans(op: kr.Op, product_of: ProductOf) -> None:
     @op.plan(
         _threads_fit,
         _worth_trying,
@@ -27,11 +35,18 @@ def add_plans(op: kr.Op) -> None:
         TILE_K=[16, 8],
         MICRO=[4, 8],
     )
-    def tiled(
-        p: Planner, a: PlanArray, b: PlanArray, c: PlanArray, d: PlanArray,
-        m: Expr, n: Expr, k: Expr, alpha: Expr, beta: Expr,
-        TILE_M: int, TILE_N: int, TILE_K: int, MICRO: int, batch: Expr | int = 1,
-    ) -> None:  # fmt: skip
-        tiles = batch * kr.cdiv(m, TILE_M) * kr.cdiv(n, TILE_N)
-        threads = TILE_M * TILE_N // MICRO**2
-        p.launch("tiled", *matrices(a, b, c, d), m, n, k, alpha, beta, grid=tiles, block=threads)
+    def tiled(p: Planner, TILE_M: int, TILE_N: int, TILE_K: int, MICRO: int, **named: Any) -> None:
+        product = product_of(named)
+        batch, m, n, k = product.sizes
+        config = {"TILE_M": TILE_M, "TILE_N": TILE_N, "TILE_K": TILE_K, "MICRO": MICRO}
+        p.launch(
+            p.kernel("tiled", defines=product.macros | config),
+            *matrices(product.a, product.b, product.c, product.d),
+            m,
+            n,
+            k,
+            *_alpha(product),
+            product.beta,
+            grid=batch * kr.cdiv(m, TILE_M) * kr.cdiv(n, TILE_N),
+            block=TILE_M * TILE_N // MICRO**2,
+        )

@@ -35,6 +35,7 @@ static void finish_lanes(GLOBAL Element* d, i64 d_stride, float16 products, floa
 #ifdef T_float32
     if (d_stride == 1 && count >= LANES) {
         vstore16(beta == 0 ? products : products + beta * load_lanes(c, c_stride, count), 0, d);
+        for (int i = 0; i < LANES; i++) d[i] = ACTIVATION(d[i]);
         return;
     }
 #endif

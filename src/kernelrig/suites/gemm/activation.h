@@ -1,0 +1,24 @@
+// The last step of every kernel here: ACTIVATION names one of these functions, which is applied to
+// the float32 result before that is rounded. To add one, define it and list it in linear/op.py.
+#pragma once
+
+#ifndef ACTIVATION
+#define ACTIVATION none
+#endif
+
+#ifdef __OPENCL_VERSION__
+#define ELEMENTWISE static inline float
+ELEMENTWISE times_sigmoid(float x, float of) { return x / (1.0f + exp(-of)); }
+#else
+#define ELEMENTWISE static __device__ __forceinline__ float
+ELEMENTWISE times_sigmoid(float x, float of) { return __fdividef(x, 1.0f + __expf(-of)); }
+#endif
+
+ELEMENTWISE none(float x) { return x; }
+
+ELEMENTWISE relu(float x) { return x < 0.0f ? 0.0f : x; }  // unlike fmax, it keeps a NaN
+
+ELEMENTWISE silu(float x) { return times_sigmoid(x, x); }
+
+// x * (1 + tanh(u)) / 2 with u = sqrt(2 / pi) * (x + 0.044715 * x^3), which is x * sigmoid(2 * u).
+ELEMENTWISE gelu(float x) { return times_sigmoid(x, 1.5957691f * x * (1.0f + 0.044715f * x * x)); }

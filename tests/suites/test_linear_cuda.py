@@ -1,0 +1,99 @@
+"""`linear` on the tensor-core plans, and both ops against torch on a GPU."""
+
+import itertools
+
+import pytest
+import toolchains
+
+import kernelrig as kr
+from kernelrig.suites import builtin
+from kernelrig.suites.linear import by_torch
+from kernelrig.tune import compile_only
+
+PLANS = [
+    ("skinny_cluster", "bfloat16", "gelu", {"ROWS": 16, "COLUMNS": 32, "WARPS": 4, "SPLIT": 4}),
+    ("skinny_workspace", "float16", "silu", {"ROWS": 32, "SPLIT": 4}),
+    ("hopper", "bfloat16", "gelu", {"BLOCK_M": 128, "BLOCK_N": 256, "CLUSTER": 2, "A_K_MAJOR": 1}),
+    ("hopper", "float16", "relu", {"BLOCK_M": 64, "BLOCK_N": 64, "CLUSTER": 1, "A_K_MAJOR": 1}),
+]
+TILE = {"TILE_M": 64, "TILE_N": 64, "TILE_K": 16, "MICRO": 4}
+
+
+@pytest.mark.parametrize(("plan", "dtype", "activation", "config"), PLANS)
+def test_an_activation_compiles_and_fits_in_registers(plan, dtype, activation, config):
+    toolchains.require("sm_90")
+    shape, config = {"T": dtype, "ACTIVATION": activation}, config | {"B_K_MAJOR": 1}
+    compiled = compile_only(builtin("linear"), "sm_90", shape, plan=plan, config=config)
+    assert [(c.status, c.detail) for c in compiled] == [("ok", "")] * 2  # with a bias, and without
+    assert {kernel.spill_nbytes for c in compiled for kernel in c.kernels} == {0}
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "gfx942"])
+@pytest.mark.parametrize("name", ["linear", "scaled_linear"])
+def test_the_portable_plan_compiles(name, arch):
+    toolchains.require(arch)
+    shape = {"T": "bfloat16", "ACTIVATION": "gelu"}
+    compiled = compile_only(builtin(name), arch, shape, plan="tiled", config=TILE)
+    assert [(c.status, c.detail) for c in compiled] == [("ok", "")] * 2
+
+
+def eighths(torch, dtype, *shape):
+    """Their products and sums are exact in float32."""
+    return (torch.randint(-4, 5, shape, device="cuda") / 8).to(getattr(torch, dtype))
+
+
+def assert_rounded(torch, got, wanted, roundings=1):
+    error = roundings * torch.finfo(got.dtype).eps
+    torch.testing.assert_close(got.float(), wanted.float(), rtol=error, atol=error / 4)
+
+
+@pytest.mark.parametrize(("plan", "dtype", "activation", "config"), PLANS)
+def test_linear(cuda, torch, plan, dtype, activation, config):
+    if cuda.info.arch != "sm_90":
+        pytest.skip("needs Hopper")
+    torch.manual_seed(0)
+    linear = builtin("linear").build(plan, config | {"B_K_MAJOR": 1})
+    for rows, (n, k) in itertools.product([(), (2, 4), (13,), (3, 111)], [(8, 8), (328, 200)]):
+        x, w, bias = (eighths(torch, dtype, *shape) for shape in [(*rows, k), (n, k), (n,)])
+        for given in bias, None:
+            y = linear(x, w, given, ACTIVATION=activation)
+            assert_rounded(torch, y, by_torch.expected(x, w, given, activation))
+
+
+@pytest.mark.parametrize("activation", ["none", "relu", "gelu", "silu"])
+def test_the_baseline_of_linear_is_right(torch, activation):
+    torch.manual_seed(0)
+    x, w, bias = (eighths(torch, "bfloat16", *shape) for shape in [(5, 32), (48, 32), (48,)])
+    wanted = by_torch.expected(x, w, bias, activation)
+    assert_rounded(torch, by_torch.linear(x, w, bias, activation), wanted, roundings=2)
+
+
+@pytest.mark.parametrize("by_row", [False, True])
+def test_scaled_linear_and_its_baseline_are_right(torch, by_row):
+    torch.manual_seed(0)
+    x, w = (eighths(torch, "float8_e4m3fn", size, 64) for size in (5, 48))
+    x_scale, w_scale = (
+        (torch.randint(1, 5, (size if by_row else 1,), device="cuda") / 4).expand(size)
+        for size in (5, 48)
+    )
+    bias = eighths(torch, "bfloat16", 48)
+    wanted = by_torch.expected(x, w, bias, "none", x_scale, w_scale)
+    assert_rounded(torch, builtin("scaled_linear").build()(x, w, x_scale, w_scale, bias), wanted)
+    baseline = by_torch.scaled_linear(x, w, x_scale, w_scale, bias, "bfloat16", "none")
+    assert_rounded(torch, baseline, wanted, roundings=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("linear", {"ACTIVATION": "gelu"}),
+        ("scaled_linear", {}),
+        ("scaled_linear", {"bias": None, "x_scale.stride0": 0, "w_scale.stride0": 0}),
+    ],
+)
+def test_it_is_validated_and_timed_beside_torch(gpu, torch, name, shape):
+    shape = {"rows": 16, "n": 256, "k": 512, "T": "bfloat16", **shape}
+    results = kr.tune.bench(builtin(name), shape, device=gpu, plan="tiled", config=TILE)
+    (problem,) = results.to_json()["problems"]
+    assert [c["status"] for c in problem["candidates"]] == ["ok"]
+    assert problem["baseline_us"] > 0
