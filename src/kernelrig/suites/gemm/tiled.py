@@ -13,8 +13,11 @@ def _threads_fit(TILE_M: int, TILE_N: int, MICRO: int) -> bool:
     return max(64, TILE_M, TILE_N) <= TILE_M * TILE_N // MICRO**2 <= 256
 
 
-def _worth_trying(device: Any, TILE_M: int, TILE_N: int, TILE_K: int) -> bool:
-    """A CPU has better plans, and would spend most of its search on this one."""
+def _worth_trying(device: Any, TILE_M: int, TILE_N: int, TILE_K: int, k: int) -> bool:
+    """A CPU has better plans, and would spend most of its search on this one.
+
+    It asks for a size so that it prunes searches only, and `op.build` still takes any tile.
+    """
     return device.kind == "gpu" or (TILE_M, TILE_N, TILE_K) == (64, 64, 16)
 
 
