@@ -3,6 +3,7 @@
 A process keeps the first runtime that it loads, so each of these starts another.
 """
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -49,12 +50,12 @@ def test_without_hip_python_the_error_names_the_extra():
     assert "pip install 'kernelrig[hip]'" in said
 
 
-def test_the_whole_launch_path_on_the_stand_in(libraries, tmp_path):
+def run_cases(files, libraries, root, **environment):
+    """Build the stand-in in `root`/lib, beside ROCm's other libraries, and run pytest on it."""
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler, as cc")
-    lib = tmp_path / "torch" / "lib"
+    lib = root / "lib"
     lib.mkdir(parents=True)
-    shutil.copy(STAND_IN / "torch_on_rocm.py", lib.parent / "__init__.py")
     for real in libraries.glob("*.so*"):
         if not real.name.startswith("libamdhip64"):
             (lib / real.name).symlink_to(real)
@@ -62,11 +63,31 @@ def test_the_whole_launch_path_on_the_stand_in(libraries, tmp_path):
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", lib / "libamdhip64.so"], check=True)
     report = python(
         *("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", f"--confcutdir={STAND_IN}"),
-        f"--basetemp={tmp_path / 'cases'}",
-        *sorted(STAND_IN.glob("*_cases.py")),
-        PYTHONPATH=os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")])),
+        f"--basetemp={root.parent / 'cases'}",
+        *files,
         PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
         PYTEST_ADDOPTS="",
-        ROCM_PATH=str(libraries.parent),
+        **environment,
     )
     print(report)
+
+
+def test_the_whole_launch_path_on_the_stand_in(libraries, tmp_path):
+    (tmp_path / "torch").mkdir()
+    shutil.copy(STAND_IN / "torch_on_rocm.py", tmp_path / "torch" / "__init__.py")
+    run_cases(
+        sorted(STAND_IN.glob("*_cases.py")),
+        libraries,
+        tmp_path / "torch",
+        PYTHONPATH=os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")])),
+        ROCM_PATH=str(libraries.parent),
+    )
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_a_real_framework_on_the_stand_in(libraries, tmp_path, framework):
+    """The stand-in's memory is the host's, so a framework's CPU arrays can pass for its own."""
+    if not importlib.util.find_spec(framework):
+        pytest.skip(f"needs {framework}")
+    cases, root = STAND_IN / "frameworks" / f"{framework}_cases.py", tmp_path / "rocm"
+    run_cases([cases], libraries, root, ROCM_PATH=str(root), CUDA_VISIBLE_DEVICES="")

@@ -1,6 +1,7 @@
 """Shipped ops: which variant serves a call, and calls as production makes them."""
 
 import concurrent.futures
+import functools
 import gc
 import tracemalloc
 
@@ -9,6 +10,7 @@ import pytest
 import shipped
 
 import kernelrig as kr
+from kernelrig.library import dispatch
 from kernelrig.library.dispatch import distance
 from kernelrig.plan import call
 
@@ -71,12 +73,15 @@ def test_a_bundle_for_another_device_says_what_it_has(best):
 def test_code_loads_on_first_use_unless_eager(best, tmp_path, monkeypatch):
     path = kr.ship.ship(shipped.results(best), tmp_path / "ops.krig").files[0]
     loads, load = [], best._backend.load
+    monkeypatch.setattr(dispatch, "resident", functools.cache(kr.Module))  # as in a new process
     monkeypatch.setattr(best._backend, "load", lambda code: loads.append(code) or load(code))
     lib = kr.load(path)
     assert (list(lib), loads) == (["forgetful", "scale"], [])
     lib["scale"](best.zeros((3, 7)))
     assert len(loads) == 1
+    dispatch.resident.cache_clear()
     lib = kr.load(path, eager=True, device=best)
+    assert len(loads) > 1
     loads.clear()
     lib.forgetful(best.zeros(4096))
     assert not loads
@@ -141,9 +146,7 @@ def test_calls_are_captured_in_a_graph(gpu, torch, tmp_path):
 def test_it_runs_under_torch_compile(gpu, torch):
     shipped.library(gpu).register_torch("rig")
     x = torch.rand(40, 50, device="cuda")
-    torch.library.opcheck(
-        torch.ops.rig.scale, (x, 3.0), test_utils=("test_schema", "test_faketensor")
-    )
+    torch.library.opcheck(torch.ops.rig.scale, (x, 3.0))
     compiled = torch.compile(
         lambda x: torch.ops.rig.scale(x) + 1, fullgraph=True, dynamic=True, backend="aot_eager"
     )

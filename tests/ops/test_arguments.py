@@ -144,7 +144,7 @@ def test_the_stubs_let_only_the_optional_array_be_none(tuned, tmp_path):
 def test_torch_traces_the_shapes_that_a_call_returns():
     torch = pytest.importorskip("torch")
     shift = kr.load_op(SHIFT).build()
-    torch_ops.register("traced_shift", [shift])
+    torch_ops.register("traced_shift", [shift], {})
     operator = torch.ops.traced_shift.shift
     for shape in [(5,), (4, 5), (2, 3, 5)]:
         x = torch.empty(shape, device="meta")

@@ -134,6 +134,9 @@ class GpuBackend(ABC):
     def create_event(self) -> "GpuEvent":
         return GpuEvent(self)
 
+    def is_capturing(self, stream: Stream) -> bool:
+        return bool(int(self.call("StreamIsCapturing", stream)))
+
     def _last_captured(self, stream: Stream) -> list[int]:
         """The nodes that a `pdl=True` launch on `stream` could now overlap."""
         return []

@@ -21,6 +21,9 @@ cdef struct DLPackExchangeAPI:
 cdef enum:
     DL_COMPLEX = 5
 
+# No view starts this far into its storage, and drivers rarely give an address below it.
+cdef uint64_t LEAST_SURE_ADDRESS = 1ULL << 40
+
 
 @cython.final
 cdef class Reader:
@@ -29,15 +32,20 @@ cdef class Reader:
     `own` arrays carry a DLTensor. Others have DLPack's C `exchange` table, or else give a capsule,
     with `stream_of(device index)` for their stream. With none of these, Python does the reading.
     `is_negated(array)` finds lazily negated views, which the C table reports as plain tensors.
+    torch alone has `is_grad_enabled()` and `mark_written(tensors)`.
     """
 
     cdef bint own
     cdef DLPackExchangeAPI* api
-    cdef object stream_of, is_negated
+    cdef object stream_of, is_negated, is_grad_enabled, mark_written
 
-    def __init__(self, *, own=False, exchange=None, stream_of=None, is_negated=None):
+    def __init__(
+        self, *, own=False, exchange=None, stream_of=None, is_negated=None, is_grad_enabled=None,
+        mark_written=None,
+    ):
         cdef DLPackExchangeAPI* api
         self.own, self.stream_of, self.is_negated = own, stream_of, is_negated
+        self.is_grad_enabled, self.mark_written = is_grad_enabled, mark_written
         if PyCapsule_IsValid(exchange, "dlpack_exchange_api"):
             api = <DLPackExchangeAPI*>PyCapsule_GetPointer(exchange, "dlpack_exchange_api")
             if api.major == 1 and api.fill_tensor != NULL:
@@ -117,6 +125,9 @@ cdef inline object read_array(Reader reader, object array, DLTensor* tensor):
     else:
         return None
     tensor.data += tensor.byte_offset
+    if 0 < tensor.data < LEAST_SURE_ADDRESS and reader.mark_written is not None:
+        if tensor.data == array.storage_offset() * array.element_size():  # its storage is null
+            return None
     return holder
 
 

@@ -7,7 +7,12 @@ cdef extern from "Python.h":
         type->tp_vectorcall_offset = (char*)field - (char*)self;
         type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;  /* which a subclass does not inherit */
     }
+    static int has_frame_hook(void) {
+        PyInterpreterState* interpreter = PyInterpreterState_Get();
+        return _PyInterpreterState_GetEvalFrameFunc(interpreter) != _PyEval_EvalFrameDefault;
+    }
     """
+    bint has_frame_hook()
     void use_vectorcall(object self, void* field)
     Py_ssize_t PyVectorcall_NARGS(size_t flagged_count)
     object PyVectorcall_Call(object function, object args, PyObject* named)
@@ -17,15 +22,58 @@ cdef extern from "Python.h":
 ctypedef object (*Entry)(object self, PyObject** args, size_t flagged_count, PyObject* names)
 
 
-cdef class Callable:
-    cdef Entry entry
+cdef object call_without_dynamo = None
 
-    cdef inline void enter_at(self, Entry entry) noexcept:
-        self.entry = entry
+
+cdef inline bint may_be_traced() except -1:
+    """Whether `torch.compile` may be running, which would try to compile our Python frames."""
+    return has_frame_hook() and "torch._dynamo" in sys.modules
+
+
+def untraced(function, /, *args, **named):
+    """Call `function`, hidden from `torch.compile`, whose graph breaks here."""
+    global call_without_dynamo
+    if not may_be_traced():
+        return function(*args, **named)
+    if call_without_dynamo is None:
+        call_without_dynamo = sys.modules["torch"].compiler.disable(operator.call)
+    return call_without_dynamo(function, *args, **named)
+
+
+cdef class Callable:
+    """Its calls go to `body`, hidden from `torch.compile`."""
+
+    cdef Entry entry, body
+
+    cdef inline void enter_at(self, Entry body) noexcept:
+        self.entry, self.body = enter_untraced, body
         use_vectorcall(self, &self.entry)
 
     def __call__(self, *args, **named):
         return PyVectorcall_Call(self, args, <PyObject*>named)
+
+
+@cython.final
+cdef class Body(Callable):
+    """The body of `owner`, as a Python callable."""
+
+    cdef Callable owner
+
+    def __cinit__(self, Callable owner not None):
+        self.owner, self.entry = owner, enter_body
+        use_vectorcall(self, &self.entry)
+
+
+cdef object enter_body(object called, PyObject** args, size_t flagged_count, PyObject* names):
+    cdef Callable owner = (<Body>called).owner
+    return owner.body(owner, args, flagged_count, names)
+
+
+cdef object enter_untraced(object called, PyObject** args, size_t flagged_count, PyObject* names):
+    if not may_be_traced():
+        return (<Callable>called).body(called, args, flagged_count, names)
+    hidden = functools.partial(untraced, Body(called))
+    return PyObject_Vectorcall(hidden, args, PyVectorcall_NARGS(flagged_count), names)
 
 
 cdef inline bint sort_named(

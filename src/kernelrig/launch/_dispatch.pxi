@@ -13,15 +13,21 @@ KEYED_ALIGNMENT = ALIGNMENT_CAP
 cdef class Route:
     """The cached steps for one key, with a function to allocate each output and the workspace.
 
-    `workspace` is None if the call needs none, or brings its own.
+    `workspace` is None if the call needs none, or brings its own. Without `steps`, the call goes to
+    the op's `otherwise`. `count` is called for each call while calls are recorded.
     """
 
     cdef Steps steps
     cdef tuple allocators
-    cdef object workspace
+    cdef object workspace, count
+    cdef bint writes_floats
 
-    def __init__(self, Steps steps not None, tuple allocators not None, workspace):
+    def __init__(
+        self, Steps steps, tuple allocators not None=(), workspace=None, writes_floats=False,
+        count=None,
+    ):
         self.steps, self.allocators, self.workspace = steps, allocators, workspace
+        self.writes_floats, self.count = writes_floats, count
 
 
 cdef struct Call:
@@ -30,6 +36,32 @@ cdef struct Call:
     uint64_t key[MAX_SLOTS * KEY_WORDS_PER_ARRAY + 2]
     Py_ssize_t key_words
     PyObject* stream_reader  # of the first framework array; `readers` keeps it alive
+    PyObject* arrays[MAX_SLOTS]
+    uint64_t given  # a bit for each slot that has one of `arrays`
+    uint64_t tensors  # the same, for those of torch
+    PyObject* tensor_reader
+
+
+cdef inline tuple arrays_in(const Call* call, uint64_t slots):
+    cdef list found = []
+    cdef Py_ssize_t slot = 0
+    while slots:
+        if slots & 1:
+            found.append(<object>call.arrays[slot])
+        slots, slot = slots >> 1, slot + 1
+    return tuple(found)
+
+
+cdef inline bint wants_gradients(const Call* call) except -1:
+    cdef uint64_t slots = call.tensors
+    cdef Py_ssize_t slot = 0
+    if not slots or not (<Reader>call.tensor_reader).is_grad_enabled():
+        return False
+    while slots:
+        if slots & 1 and (<object>call.arrays[slot]).requires_grad:
+            return True
+        slots, slot = slots >> 1, slot + 1
+    return False
 
 
 cdef inline bint add_to_key(Call* call, Py_ssize_t slot, object array) except -1:
@@ -62,6 +94,11 @@ cdef inline bint add_to_key(Call* call, Py_ssize_t slot, object array) except -1
     call.key_words += 4 + 2 * tensor.ndim
     if call.stream_reader == NULL and not reader.own:
         call.stream_reader = <PyObject*>reader
+    call.arrays[slot] = <PyObject*>array
+    call.given |= <uint64_t>1 << slot
+    if reader.mark_written is not None:
+        call.tensors |= <uint64_t>1 << slot
+        call.tensor_reader = <PyObject*>reader
     return True
 
 
@@ -97,15 +134,18 @@ cdef class Dispatcher(Callable):
 
     cdef Number numbers[MAX_SLOTS]
     cdef bint keyed[MAX_SLOTS]
-    cdef uint64_t key_version  # rises when a scalar joins the key, so that older routes never match
+    cdef uint64_t key_version  # rises to make all older routes miss
     cdef uint64_t written  # a bit for each slot that the op writes
     cdef tuple keywords, defaults, returned
     cdef Py_ssize_t inputs, outputs
     cdef list recent  # (key, route) by a cheap hash: a hit builds no bytes object for `_routes`
     cdef readonly dict _routes
+    cdef readonly object _otherwise
+    cdef public bint _warns_of_gradients
 
     def __cinit__(self):
         self.keywords, self.recent, self._routes = (), [None] * RECENT_ROUTES, {}
+        self._warns_of_gradients = True
         self.enter_at(call_op)
 
     def _prepare(self, inputs, outputs, returned):
@@ -128,11 +168,16 @@ cdef class Dispatcher(Callable):
         self.keyed[index] = True
         self.key_version += 1
 
+    def _set_otherwise(self, function):
+        if (function is None) != (self._otherwise is None):
+            self.key_version += 1
+        self._otherwise = function
+
     cdef inline bint read(self, Call* call, PyObject** values, out, workspace) except -1:
         cdef Py_ssize_t index
         call.key[0] = (out is not None) | (workspace is not None) << 1
         call.key[0] |= self.key_version << 2
-        call.key_words, call.stream_reader = 1, NULL
+        call.key_words, call.stream_reader, call.given, call.tensors = 1, NULL, 0, 0
         for index in range(self.inputs):
             value = self.defaults[index] if values[index] == NULL else <object>values[index]
             if self.numbers[index].conversion == POINTER:
@@ -186,6 +231,8 @@ cdef object call_op(object called, PyObject** args, size_t flagged_count, PyObje
     cdef PyObject* values[MAX_SLOTS + 3]
     cdef Call call
     cdef Route route
+    cdef bint is_routed
+    cdef void* handle
 
     found = out = workspace = stream = None
     if count <= inputs:
@@ -199,8 +246,22 @@ cdef object call_op(object called, PyObject** args, size_t flagged_count, PyObje
     if type(found) is not Route:
         return PyObject_Vectorcall(functools.partial(self._call_checked, found), args, count, names)
     route = <Route>found
-    if stream is not None and (route.allocators or route.workspace is not None):
+    otherwise = self._otherwise
+    if route.steps is None:  # the arguments must be just those that `otherwise` takes
+        is_routed = values[inputs + 1] == NULL and values[inputs + 2] == NULL
+        is_routed &= out is not None or values[inputs] == NULL
+    else:
+        is_routed = stream is None or not (route.allocators or route.workspace is not None)
+        if route.writes_floats and self._warns_of_gradients and wants_gradients(&call):
+            is_routed = False
+    if not is_routed:
         return PyObject_Vectorcall(functools.partial(self._call_checked, None), args, count, names)
+    if route.count is not None:
+        route.count()
+    if route.steps is None:
+        return PyObject_Vectorcall(otherwise, args, count, names)
+    if call.tensors & self.written:
+        (<Reader>call.tensor_reader).mark_written(arrays_in(&call, call.tensors & self.written))
     if route.allocators:
         made = [allocator() for allocator in route.allocators]
         for index in range(self.outputs):
@@ -210,7 +271,10 @@ cdef object call_op(object called, PyObject** args, size_t flagged_count, PyObje
         workspace = route.workspace()
         call.slots[inputs + self.outputs] = address_of(workspace)
     stream_reader = None if call.stream_reader == NULL else <Reader>call.stream_reader
-    route.steps.execute(call.slots, route.steps.driver.stream_for(stream_reader, stream))
+    handle = route.steps.driver.stream_for(stream_reader, stream)
+    route.steps.execute(call.slots, handle)
+    if stream is not None:
+        route.steps.driver.hold(arrays_in(&call, call.given), <uintptr_t>handle)
     if self.outputs:
         return out
     changed = [<object>values[<Py_ssize_t>slot] for slot in self.returned]

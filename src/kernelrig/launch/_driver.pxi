@@ -189,14 +189,17 @@ cdef inline int launch(
 
 @cython.final
 cdef class Driver:
-    """One device's entry points. `local.stream` is its current stream for our own arrays."""
+    """One device's entry points. `local.stream` is its current stream for our own arrays.
+
+    `hold(arrays, stream)` must follow each launch whose caller named the stream.
+    """
 
     cdef Calls calls
     cdef int32_t device_type, device_id
     cdef bint has_pdl
-    cdef object fail, local, stream_handle
+    cdef object fail, local, stream_handle, hold
 
-    def __init__(self, points, dlpack_device, has_pdl, local, stream_handle):
+    def __init__(self, points, dlpack_device, has_pdl, local, stream_handle, hold):
         self.calls.launch = <Launch>pointer(points.launch)
         self.calls.launch_ex = <LaunchEx>pointer(points.launch_ex)
         self.calls.launch_cooperative = <LaunchCooperative>pointer(points.launch_cooperative)
@@ -211,7 +214,7 @@ cdef class Driver:
         self.calls.context = points.context
         self.calls.context_is_ordinal = points.context_is_ordinal
         self.device_type, self.device_id = dlpack_device
-        self.has_pdl = has_pdl
+        self.has_pdl, self.hold = has_pdl, hold
         self.fail, self.local, self.stream_handle = points.fail, local, stream_handle
 
     cdef inline void* stream_for(self, Reader stream_reader, object given) except? NULL:

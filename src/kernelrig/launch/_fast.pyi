@@ -1,6 +1,6 @@
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from kernelrig.backends.protocol import DeviceInfo, EntryPoints, Geometry, Stream
 
@@ -44,6 +44,7 @@ class Formula:
     def binary(operation: Operation, left: Formula, right: Formula) -> Formula: ...
     def pack(self, values: list[int], nbytes: int) -> bytes: ...
 
+_Result = TypeVar("_Result")
 _Number: TypeAlias = tuple[Conversion, int, int, int]
 _Source: TypeAlias = tuple[int, int]
 
@@ -55,8 +56,11 @@ class Reader:
         exchange: object = None,
         stream_of: Callable[[int], Stream] | None = None,
         is_negated: Callable[[Any], bool] | None = None,
+        is_grad_enabled: Callable[[], bool] | None = None,
+        mark_written: Callable[[tuple[Any, ...]], object] | None = None,
     ) -> None: ...
 
+def untraced(function: Callable[..., _Result], /, *args: Any, **named: Any) -> _Result: ...
 def choose_readers_with(function: Callable[[type], Reader]) -> None: ...
 
 class Driver:
@@ -67,6 +71,7 @@ class Driver:
         has_pdl: bool,
         local: object,
         stream_handle: Callable[[Any], Stream],
+        hold: Callable[[Sequence[object], Stream], None],
     ) -> None: ...
 
 class Launcher:
@@ -120,19 +125,24 @@ class Bound:
 class Route:
     def __init__(
         self,
-        steps: Steps,
-        allocators: tuple[Callable[[], Any], ...],
-        workspace: Callable[[], Any] | None,
+        steps: Steps | None,
+        allocators: tuple[Callable[[], Any], ...] = (),
+        workspace: Callable[[], Any] | None = None,
+        writes_floats: bool = False,
+        count: Callable[[], None] | None = None,
     ) -> None: ...
 
 class Dispatcher:
     _routes: dict[bytes, Route]
+    _otherwise: Callable[..., Any] | None
+    _warns_of_gradients: bool
     def _prepare(
         self,
         inputs: Sequence[tuple[str, _Number, object]],
         outputs: int,
         returned: tuple[int, ...],
     ) -> None: ...
+    def _set_otherwise(self, function: Callable[..., Any] | None) -> None: ...
     def _key_on_input(self, index: int) -> None: ...
     def __call__(
         self, *args: Any, out: Any = None, workspace: Any = None, stream: Any = None, **named: Any

@@ -200,3 +200,9 @@ cdef object call_kernel(object called, PyObject** args, size_t flagged_count, Py
     acquire_gil(thread)
     if status:
         driver.fail(status)
+    if given(options[4]) is not None:
+        arrays = [
+            <object>args[index] for index in range(count)
+            if self.slots[index].number.conversion == POINTER
+        ]
+        driver.hold(arrays, <uintptr_t>stream)

@@ -80,7 +80,7 @@ class Kernel(LoadedKernel):
         `stream`, each call goes on the stream that is current then.
         """
         geometry = geometry_of(grid, block, shared, cluster, cooperative, pdl)
-        launch, arrays = self._checked(args, geometry)
+        launch, arrays = _fast.untraced(self._checked, args, geometry)
         program = Program(self.device, [launch])
         handle = None if stream is None else frameworks.stream_handle(stream, self.device)
         if any(array._span.root.movable for array in arrays):  # a rebuild moves the symbols
@@ -117,11 +117,12 @@ class Kernel(LoadedKernel):
         self._run(Program(self.device, [launch]), arrays, handle)
 
     def _run(self, program: Program, arrays: Sequence[DeviceArray], stream: int | None) -> None:
-        if stream is None:
-            stream = frameworks.leading(arrays).stream(self.device)
-        ordering.wait_for(arrays, stream)
-        program.run((), stream)
-        ordering.protect(arrays, stream)
+        handle = frameworks.leading(arrays).stream(self.device) if stream is None else stream
+        ordering.wait_for(arrays, handle)
+        program.run((), handle)
+        ordering.protect(arrays, handle)
+        if stream is not None:
+            ordering.hold(self.device, arrays, handle)
 
     def _value_bytes(self, index: int, value: object) -> bytes:
         with checks.naming_parameter(self.signature, self._passed[index]):

@@ -95,3 +95,9 @@ class Module:
             kernel._use(code.function(symbols[name]))
         self._retired.append(self._code)
         self._binary, self._code = binary, code
+
+
+@functools.cache
+def resident(device: Device, binary: Binary) -> Module:
+    """A module that is loaded once and stays, as a graph may launch its kernels at any time."""
+    return Module(device, binary)

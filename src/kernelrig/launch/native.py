@@ -1,12 +1,13 @@
 """Describing devices, array types and scalar types to the compiled launch path, `_fast`."""
 
 import functools
+import sys
 
 from kernelrig.abi.dtypes import DType, kind_of, limits
 from kernelrig.backends.protocol import Streams
 from kernelrig.launch import _fast
 from kernelrig.launch._fast import Conversion
-from kernelrig.memory import frameworks
+from kernelrig.memory import autograd, frameworks, ordering
 from kernelrig.memory.device import Device
 
 POINTER = (Conversion.POINTER, 8, 0, 0)
@@ -21,7 +22,9 @@ def driver_of(device: Device) -> _fast.Driver | None:
         return None
     handle = functools.partial(frameworks.stream_handle, device=device)
     has_pdl = "pdl" in backend.launch_attributes
-    return _fast.Driver(backend.entry_points, backend.dlpack_device, has_pdl, device._local, handle)
+    hold = functools.partial(ordering.hold, device)
+    points, where = backend.entry_points, backend.dlpack_device
+    return _fast.Driver(points, where, has_pdl, device._local, handle, hold)
 
 
 def number(dtype: DType) -> tuple[Conversion, int, int, int]:
@@ -38,10 +41,15 @@ def _reader(kind: type) -> _fast.Reader:
         return _fast.Reader(own=True)
     if framework is None or not framework.shares_stream:
         return _fast.Reader()
+    exchange = getattr(kind, "__dlpack_c_exchange_api__", None)
+    if framework is not frameworks.TORCH:
+        return _fast.Reader(exchange=exchange, stream_of=framework.current_stream)
     return _fast.Reader(
-        exchange=getattr(kind, "__dlpack_c_exchange_api__", None),
+        exchange=exchange,
         stream_of=framework.current_stream,
         is_negated=getattr(kind, "is_neg", None),
+        is_grad_enabled=sys.modules["torch"].is_grad_enabled,
+        mark_written=autograd.version_incrementer(),
     )
 
 

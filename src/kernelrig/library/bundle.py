@@ -95,6 +95,13 @@ class Bundle(msgspec.Struct, frozen=True):
     def has_host_code(self) -> bool:
         return any(binary.host for binary in self.binaries)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickle holds the `.krig` bytes, which later releases read, and not these classes."""
+        return decode, (encode(self), "a pickled bundle")
+
+    def __deepcopy__(self, memo: object) -> "Bundle":
+        return self
+
 
 class _FeatureList(msgspec.Struct):
     """The part of a payload that a reader must see before it tries to understand the rest."""

@@ -2,15 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from kernelrig.abi import targets
-from kernelrig.abi.signature import Binary
 from kernelrig.errors import ArgumentError, NoVariantError
-from kernelrig.launch.module import Module
-from kernelrig.library.bundle import Entry, Row
+from kernelrig.launch.module import resident
+from kernelrig.library.bundle import Bundle, Row
 from kernelrig.memory.device import Device
 from kernelrig.plan.call import CallableOp, Resolved, resolve
 from kernelrig.plan.coverage import in_place_name, in_place_pairs, refusal
@@ -28,19 +27,27 @@ def distance(sizes: Sequence[str], a: Values, b: Values) -> float:
     )
 
 
+def _closest_sizes(sizes: Sequence[str], row: Row, env: Values) -> dict[str, int]:
+    """Of all the sizes for which `row` is the choice, those nearest to a call's."""
+    bounds = {name: row.bounds(name) for name in sizes}
+    return {name: min(max(int(env[name]), first), last) for name, (first, last) in bounds.items()}
+
+
 class ShippedOp(CallableOp):
-    def __init__(
-        self, entry: Entry, binaries: Sequence[Binary], load: Callable[[Device, Binary], Module]
-    ) -> None:
+    def __init__(self, contents: Bundle, name: str) -> None:
+        entry = next(entry for entry in contents.ops if entry.interface.name == name)
         super().__init__(entry.interface, entry.keyed)
-        self._entry, self._binaries, self._load = entry, binaries, load
+        self._contents, self._entry = contents, entry
         self._executable = functools.cache(self._load_variant)
         self._rows_for = functools.cache(self._runnable_rows)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return ShippedOp, (self._contents, self.__name__), {"otherwise": self.otherwise}
+
     def _load_variant(self, device: Device, index: int) -> Executable:
         variant = self._entry.variants[index]
-        binaries = [self._binaries[place] for place in variant.binaries]
-        return Executable(device, self._interface, variant.plan, binaries, self._load)
+        binaries = [self._contents.binaries[place] for place in variant.binaries]
+        return Executable(device, self._interface, variant.plan, binaries, resident)
 
     def _runnable_rows(self, device: Device) -> list[Row]:
         """Those tuned on this very model come first, then those for the closest architecture."""
@@ -85,7 +92,8 @@ class ShippedOp(CallableOp):
         def remoteness(row: Row) -> tuple[bool, bool, float, int, bool]:
             """An outdated row comes after all current ones, except for its very own problem."""
             differences = sum(not same_value(row.values[name], env[name]) for name in others)
-            apart, is_outdated = distance(interface.sizes, row.values, env), bool(row.outdated)
+            apart = distance(interface.sizes, _closest_sizes(interface.sizes, row, env), env)
+            is_outdated = bool(row.outdated)
             is_last_resort = is_outdated and bool(apart or differences)
             return is_last_resort, row.fallback, apart, differences, is_outdated
 
@@ -98,7 +106,7 @@ class ShippedOp(CallableOp):
             if reason is None:
                 try:
                     found = resolve(self._executable(device, row.variant), env, self._why(row, env))
-                    return replace(found, warnings=tuple(self._doubts(row, env)))
+                    return replace(found, warnings=tuple(self._doubts(row, env)), loss=_loss(row))
                 except ArgumentError as error:  # a limit, a range or an alignment
                     reason = str(error)
             reasons[f"\n  {variant}: {reason}"] = None
@@ -126,12 +134,20 @@ class ShippedOp(CallableOp):
 
     def _why(self, row: Row, env: Values) -> str:
         sizes = {name: row.values[name] for name in self._interface.sizes}
-        match = "exact" if all(env[name] == size for name, size in sizes.items()) else "nearest"
+        match = "nearest"
+        if sizes.items() <= env.items():
+            match = "exact"
+        elif _closest_sizes(self._interface.sizes, row, env).items() <= env.items():
+            match = f"in range {row.interval}"
         return (
             f"{self._entry.variants[row.variant]}: {'fallback' if row.fallback else match}, "
             f"tuned at {_spelled(sizes)} ({row.time_us:.4g} µs on {row.device})"
             f"{', with an older source or driver' if row.outdated else ''}"
         )
+
+
+def _loss(row: Row) -> str:
+    return f"the baseline was {row.baseline_speedup:.2f}x as fast" if row.baseline_speedup else ""
 
 
 def _index_bits(interface: Interface, values: Values) -> int:

@@ -1,17 +1,15 @@
 """`kr.load`, and the library that it gives."""
 
-import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelrig import embedded
 from kernelrig.errors import ArgumentError, FormatError, NoVariantError, unknown
-from kernelrig.launch.module import Module
 from kernelrig.library import bundle, torch_ops
-from kernelrig.library.bundle import Bundle
 from kernelrig.library.dispatch import ShippedOp
+from kernelrig.library.torch_gradients import Formula
 from kernelrig.memory import device as devices
 from kernelrig.memory.device import Device
 from kernelrig.plan.call import CallableOp
@@ -22,9 +20,8 @@ EMBEDDED_KIND = "bundle"
 class Library:
     """Shipped ops, as attributes: `lib.total(x)`. Also `lib["total"]`; iterating gives names."""
 
-    def __init__(self, contents: Bundle) -> None:
-        load = functools.cache(Module)  # variants that share a binary share its module
-        self._ops = {e.interface.name: ShippedOp(e, contents.binaries, load) for e in contents.ops}
+    def __init__(self, ops: Sequence[ShippedOp]) -> None:
+        self._ops = {op.__name__: op for op in ops}
         vars(self).update({n: op for n, op in self._ops.items() if not hasattr(Library, n)})
 
     def __repr__(self) -> str:
@@ -42,9 +39,14 @@ class Library:
 
         def __getattr__(self, name: str) -> CallableOp: ...
 
-    def register_torch(self, namespace: str) -> None:
-        """Define `torch.ops.<namespace>.<op>`, for use under `torch.compile`. No gradients."""
-        torch_ops.register(namespace, list(self._ops.values()))
+    def register_torch(self, namespace: str, backward: Mapping[str, Formula] | None = None) -> None:
+        """Define `torch.ops.<namespace>.<op>`, for autograd and `torch.compile`.
+
+        A backward pass through an op fails unless `backward` has a formula under its name. That
+        takes the gradient of each output, then asks by name for inputs, outputs, sizes and statics,
+        and returns a gradient, or None, for each input array.
+        """
+        torch_ops.register(namespace, list(self._ops.values()), backward or {})
 
     def _load_all(self, device: Device) -> None:
         refusals = []
@@ -85,7 +87,7 @@ def load(
             f"{name} holds host code, which can do all that this process can: if you trust it as "
             "you would a Python package, pass host_code=True"
         )
-    library = Library(contents)
+    library = Library([ShippedOp(contents, entry.interface.name) for entry in contents.ops])
     if eager:
         library._load_all(devices.device(device))
     return library

@@ -12,7 +12,6 @@ from kernelrig import backends
 from kernelrig.abi.dtypes import DTypeLike, dtype_of
 from kernelrig.backends.protocol import (
     MAX_ALIGNMENT,
-    Allocation,
     Backend,
     DeviceInfo,
     Span,
@@ -62,9 +61,6 @@ class Device:
 
     def _allocate_cached(self, nbytes: int) -> Span:
         return Span(self._allocator.allocate_cached(nbytes, self._stream()), 0, nbytes)
-
-    def _keep_from_reuse(self, block: Allocation) -> None:
-        self._allocator.keep_from_reuse(block)
 
     def empty(
         self, shape: ShapeLike, dtype: DTypeLike = "float32", align: int = _DRIVER_ALIGNMENT

@@ -21,6 +21,7 @@ from kernelrig.backends.traits import TRAITS
 from kernelrig.errors import ArgumentError
 from kernelrig.memory import cuda_array, dlpack
 from kernelrig.memory.array import DeviceArray
+from kernelrig.memory.caching_allocator import size_class
 from kernelrig.memory.strides import Shape, extent
 
 if TYPE_CHECKING:
@@ -58,12 +59,20 @@ class Framework:
         default = TRAITS[device.info.backend].dlpack_default_stream
         return array.__dlpack__(stream=self.stream(device) or default)
 
+    def storage_offset(self, array: Any) -> int:
+        """In elements. A view of storage that has no memory has that as its address."""
+        return 0
+
     def allocator(
         self, device: Device, shape: Shape, dtype: DType, strides: Shape
     ) -> Callable[[], Any]:
         """A function that makes such an array, safe to use and drop on the current stream."""
         nbytes = extent(shape, strides) * dtype.itemsize
         return lambda: DeviceArray(device, device._allocate_cached(nbytes), shape, dtype, strides)
+
+    def hold(self, array: Any, device: Device, stream: Stream) -> None:
+        """Keep the memory of `array` from reuse until `stream` has done the work that it has."""
+        device._order.keep_alive(array, stream)
 
     def hand_over(self, output: Any) -> Any:
         """What the caller gets for an output from `allocator`, once its work is enqueued."""
@@ -86,6 +95,12 @@ class _Torch(Framework):
         if array.is_conj() or array.is_neg():
             raise ArgumentError("a lazily conjugated or negated view: use resolve_conj/resolve_neg")
         return sys.modules["torch"].utils.dlpack.to_dlpack(array.detach())
+
+    def storage_offset(self, array: Any) -> int:
+        return int(array.storage_offset())
+
+    def hold(self, array: Any, device: Device, stream: Stream) -> None:
+        array.record_stream(_torch_stream(stream, device.info.index))
 
     def allocator(
         self, device: Device, shape: Shape, dtype: DType, strides: Shape
@@ -141,11 +156,33 @@ class _CuPy(Framework):
 
 
 class _Jax(Framework):
+    """JAX reads an output on streams of its own, so only its allocator can safely reuse one.
+
+    Memory from the driver would have to be freed, which waits for the device.
+    """
+
     readonly = True
 
+    def allocator(
+        self, device: Device, shape: Shape, dtype: DType, strides: Shape
+    ) -> Callable[[], Any]:
+        nbytes = size_class(extent(shape, strides) * dtype.itemsize)  # JAX compiles for each size
+        zeros = _jax_zeros(nbytes, device.info.index)
+        return lambda: DeviceArray(
+            device, adopt(zeros(), device)._span, shape, dtype, strides, framework=self
+        )
+
     def hand_over(self, output: Any) -> Any:
-        output.device._keep_from_reuse(output._span.root)  # JAX reads it on streams of its own
         return sys.modules["jax"].dlpack.from_dlpack(output)
+
+
+@functools.cache
+def _jax_zeros(nbytes: int, index: int) -> Callable[[], Any]:
+    jax = sys.modules["jax"]
+    (place,) = (d for d in jax.local_devices(backend="gpu") if d.local_hardware_id == index)
+    zeros = functools.partial(jax.numpy.zeros, nbytes, "uint8")
+    there = jax.sharding.SingleDeviceSharding(place)
+    return jax.jit(zeros, out_shardings=there).lower().compile()  # type: ignore[no-any-return]
 
 
 class _CudaArrayView(DeviceArray):
@@ -221,8 +258,12 @@ def adopt(value: Any, device: Device) -> DeviceArray:
         except (BufferError, RuntimeError, TypeError) as error:
             raise ArgumentError(f"an array that cannot be shared: {error}") from None
         found = dlpack.read(capsule)
-    if math.prod(found.shape) and not found.address:
-        raise ArgumentError("an array that has no memory")
+    offset_nbytes = framework.storage_offset(value) * found.dtype.itemsize
+    if math.prod(found.shape) and found.address in (0, offset_nbytes):
+        raise ArgumentError(
+            "an array that has no memory, as when it is a DTensor (pass its to_local()), or its "
+            "storage was freed"
+        )
     if math.prod(found.shape) > 1 and min(found.strides or (0,)) < 0:
         raise ArgumentError(f"an array with negative strides {found.strides}")
     return DeviceArray(
@@ -234,6 +275,11 @@ def adopt(value: Any, device: Device) -> DeviceArray:
         readonly=found.readonly or framework.readonly,
         framework=framework,
     )
+
+
+def origin(array: DeviceArray) -> Any:
+    """The framework's array that `array`, or the one that it is a view of, was adopted from."""
+    return array._span.root.handle[0]
 
 
 def leading(arrays: Sequence[DeviceArray]) -> Framework:
@@ -267,13 +313,17 @@ def on_stream(device: Device, stream: Stream) -> Iterator[None]:
         device._local.stream = stream
         index = device.info.index
         if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
-            cuda = torch.cuda
-            theirs = cuda.ExternalStream(stream, index) if stream else cuda.default_stream(index)
-            stack.enter_context(cuda.stream(theirs))
+            stack.enter_context(torch.cuda.stream(_torch_stream(stream, index)))
         if cupy := sys.modules.get("cupy"):
             stack.enter_context(cupy.cuda.Device(index))
             stack.enter_context(_cupy_stream(cupy, stream))
         yield
+
+
+@functools.lru_cache(64)
+def _torch_stream(stream: Stream, index: int) -> Any:
+    cuda = sys.modules["torch"].cuda
+    return cuda.ExternalStream(stream, index) if stream else cuda.default_stream(index)
 
 
 def _cupy_stream(cupy: Any, stream: Stream) -> Any:

@@ -18,7 +18,13 @@ class StreamOrder:
             self._record(earlier).make_wait(later)
 
     def keep_alive(self, owner: object, stream: Stream) -> None:
-        """Keep a reference to `owner` at least until `stream` has done the work that it has now."""
+        """Keep a reference to `owner` at least until `stream` has done the work that it has now.
+
+        Not in a graph capture, whose work may run at any later time, and which an event's query
+        would end.
+        """
+        if cast(Streams, self._backend).is_capturing(stream):
+            return
         with contextlib.suppress(IndexError):  # it is empty, or another thread emptied it
             while (oldest := self._in_use.popleft())[0].done():
                 pass

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from kernelrig.errors import ArgumentError, NoVariantError, unknown
+from kernelrig.launch.module import resident
 from kernelrig.memory.device import Device
 from kernelrig.ops.building import Build
 from kernelrig.ops.planner import PlanDevice
@@ -27,6 +28,10 @@ class BuiltOp(CallableOp):
         self._config = config
         self._executable = functools.cache(self._compile)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        arguments = self._interface, self._algorithms, self._config
+        return BuiltOp, arguments, {"otherwise": self.otherwise}
+
     def _compile(
         self, device: Device, statics: tuple[tuple[str, Value], ...]
     ) -> tuple[Executable, str]:
@@ -42,7 +47,7 @@ class BuiltOp(CallableOp):
         trace = Tracer(self._interface, target).trace(algorithm, config, dict(statics))
         built = Build(trace).result()
         self._key_on(symbols_used(built.plan))
-        executable = Executable(device, self._interface, built.plan, built.binaries)
+        executable = Executable(device, self._interface, built.plan, built.binaries, resident)
         return executable, f"{algorithm.name} {config}"
 
     def _select(self, device: Device, env: Values) -> Resolved:

@@ -12,15 +12,16 @@ import msgspec
 import numpy as np
 
 from kernelrig import workspace as layouts
-from kernelrig.abi.dtypes import dtype_of
+from kernelrig.abi.dtypes import dtype_of, kind_of
 from kernelrig.backends.protocol import Span
-from kernelrig.errors import ArgumentError, NoVariantError, unknown
+from kernelrig.errors import ArgumentError, NoVariantError
 from kernelrig.launch import _fast, native
 from kernelrig.launch.program import Program
+from kernelrig.memory import autograd, frameworks, ordering
 from kernelrig.memory import device as devices
-from kernelrig.memory import frameworks, ordering
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.device import Device
+from kernelrig.plan import call_arguments, recording
 from kernelrig.plan.coverage import in_place_name
 from kernelrig.plan.executable import FULL_ALIGNMENT, Executable, alignment_symbol, environment
 from kernelrig.plan.interface import ArrayLayout, ArraySpec, Interface
@@ -41,6 +42,22 @@ class Resolved(msgspec.Struct, frozen=True):
     outputs: tuple[ArrayLayout, ...]
     explanation: str
     warnings: tuple[str, ...] = ()
+    loss: str = ""  # by how much the op's baseline was faster, if it was
+
+
+class _Choice(msgspec.Struct, frozen=True):
+    values: Values
+    resolved: Resolved | None
+    refusal: str = ""  # why nothing was resolved
+
+    @property
+    def reason_to_pass_on(self) -> str:
+        return self.resolved.loss if self.resolved else self.refusal
+
+    def served(self) -> Resolved:
+        if self.resolved is None:
+            raise NoVariantError(self.refusal)
+        return self.resolved
 
 
 @dataclass(frozen=True)
@@ -58,7 +75,7 @@ class _Call(msgspec.Struct, frozen=True):
     device: Device
     given: dict[str, Any]  # by name, as the caller passed them; without absent arrays
     arrays: dict[str, DeviceArray]
-    resolved: Resolved
+    choice: _Choice
     outputs: tuple[ArrayLayout, ...]  # with the caller's leading axes
 
 
@@ -79,6 +96,7 @@ class CallableOp(_fast.Dispatcher):
         }
         self._keyed: set[str] = set()
         self._warned: set[str] = set()
+        self._recorder = recording.requested()
         self._resolve = functools.lru_cache(CACHED_CALLS)(self._resolve_anew)
         self._routes_lock = threading.Lock()
         inputs = [
@@ -102,29 +120,53 @@ class CallableOp(_fast.Dispatcher):
                     self._keyed.add(spec.name)
 
     def __repr__(self) -> str:
-        return f"<op {self.__name__}({', '.join(spec.name for spec in self._interface.inputs)})>"
+        return call_arguments.shown(self._interface)
+
+    @property
+    def otherwise(self) -> Callable[..., Any] | None:
+        """A function for the calls that no variant serves, and those that the baseline won.
+
+        It gets the call's own inputs, and `out=` if that was given, on the call's stream.
+        """
+        return self._otherwise
+
+    @otherwise.setter
+    def otherwise(self, function: Callable[..., Any] | None) -> None:
+        if function is self or not (function is None or callable(function)):
+            raise ArgumentError(
+                f"{self.__name__}.otherwise is another function or None, got {function!r:.60}"
+            )
+        with self._routes_lock:
+            self._set_otherwise(function)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        self.otherwise = state["otherwise"]
 
     def explain(self, *args: Any, out: Any = None, **named: Any) -> str:
-        """Which variant such a call runs, and why; or why none can."""
-        try:
-            resolved = self._read(args, named, out).resolved
-        except NoVariantError as error:
-            return str(error)
-        return "; ".join([resolved.explanation, *resolved.warnings])
+        """What runs such a call, a variant or `otherwise`, and why; or why nothing can."""
+        choice = _fast.untraced(self._read, args, named, out).choice
+        found, reason = choice.resolved, choice.reason_to_pass_on
+        if reason and (function := self.otherwise) is not None:
+            name = getattr(function, "__qualname__", type(function).__qualname__)
+            return f"otherwise ({name}): {reason}" + (f" as {found.explanation}" if found else "")
+        parts = [found.explanation, *found.warnings] if found else []
+        return "; ".join(filter(None, [*parts, reason]))
 
     def supports(self, *args: Any, out: Any = None, **named: Any) -> bool:
-        """Whether such a call would run."""
+        """Whether a variant can run such a call. `otherwise` plays no part."""
         try:
-            self._read(args, named, out)
-        except (ArgumentError, NoVariantError):
+            return _fast.untraced(self._read, args, named, out).choice.resolved is not None
+        except ArgumentError:
             return False
-        return True
 
     def workspace_nbytes(
         self, *args: Any, out: Any = None, shared: bool = True, **named: Any
     ) -> int:
         """The size of the `workspace=` that such a call needs; or would, if no scratch `shared`."""
-        resolved = self._read(args, named, out).resolved
+        choice = _fast.untraced(self._read, args, named, out).choice
+        if choice.reason_to_pass_on and self.otherwise is not None:
+            return 0
+        resolved = choice.served()
         return resolved.workspace.size if shared else resolved.unshared_nbytes
 
     def _call_checked(
@@ -139,7 +181,16 @@ class CallableOp(_fast.Dispatcher):
     ) -> Any:
         """A call for which the compiled path has no route. It gets one under `key`, if not None."""
         call = self._read(args, named, out)
-        device, resolved, arrays = call.device, call.resolved, dict(call.arrays)
+        otherwise = self.otherwise if call.choice.reason_to_pass_on else None
+        count = self._counter(call.choice, is_passed_on=otherwise is not None)
+        if count is not None:
+            count()
+        if otherwise is not None:
+            if key is not None:
+                self._remember(key, _fast.Route(None, count=count))
+            with ordering.using_stream([*call.arrays.values()], stream, call.device):
+                return otherwise(*args, **named, **({} if out is None else {"out": out}))
+        device, resolved, arrays = call.device, call.choice.served(), dict(call.arrays)
         for text in (text for text in resolved.warnings if text not in self._warned):
             warnings.warn(f"{self.__name__}: {text}", RuntimeWarning, stacklevel=2)
             self._warned.add(text)
@@ -148,6 +199,7 @@ class CallableOp(_fast.Dispatcher):
         framework = frameworks.leading(used)
         current = framework.stream(device)
         handle = current if stream is None else frameworks.stream_handle(stream, device)
+        writes_floats = self._tell_autograd(call)
 
         def allocator(layout: ArrayLayout) -> Callable[[], Any]:
             return framework.allocator(device, layout.shape, layout.dtype, layout.strides)
@@ -169,15 +221,42 @@ class CallableOp(_fast.Dispatcher):
         filled: dict[str, Span | bytes] = {name: array._span for name, array in arrays.items()}
         filled |= {spec.name: spec.pack(call.given[spec.name]) for spec in self._interface.scalars}
         slots = map(filled.get, self._interface.slots)
-        ordering.wait_for(used, handle)
+        everything = [*arrays.values(), *([] if scratch is None else [scratch])]
+        ordering.wait_for(everything, handle)
         resolved.program.run([*slots, None if scratch is None else scratch._span], handle)
-        ordering.protect(used, handle)
-        if key is not None and resolved.program.steps is not None:
-            self._remember(key, _fast.Route(resolved.program.steps, allocators, allocate_scratch))
+        ordering.protect(everything, handle)
+        if stream is not None:
+            ordering.hold(device, used, handle)
+        if key is not None and (steps := resolved.program.steps) is not None:
+            route = _fast.Route(steps, allocators, allocate_scratch, writes_floats, count)
+            self._remember(key, route)
         if out is not None:
             return out
         results = [*map(framework.hand_over, made)] or [call.given[name] for name in self._updated]
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _counter(self, choice: _Choice, *, is_passed_on: bool) -> Callable[[], None] | None:
+        """What counts such a call, while calls are recorded."""
+        if self._recorder is None:
+            return None
+        outcome: recording.Outcome = "served" if choice.resolved else "refused"
+        unkeyed = [spec.name for spec in self._interface.scalars if spec.name not in self._keyed]
+        return self._recorder.counter(
+            self.__name__, choice.values, unkeyed, "passed on" if is_passed_on else outcome
+        )
+
+    def _tell_autograd(self, call: _Call) -> bool:
+        """Mark what the call overwrites, and warn of lost gradients. True if it writes floats."""
+        specs, arrays = self._interface.arrays, call.arrays
+        written = [arrays[s.name] for s in specs if s.role != "in" and s.name in arrays]
+        dtypes = [*(array.dtype for array in written), *(each.dtype for each in call.outputs)]
+        writes_floats = any(kind_of(dtype) in ("float", "complex") for dtype in dtypes)
+        if writes_floats and self._warns_of_gradients and autograd.wants_gradients(arrays.values()):
+            text = f"{self.__name__}: {autograd.DETACHED_WARNING}"
+            warnings.warn(text, RuntimeWarning, stacklevel=3)
+            self._warns_of_gradients = False
+        autograd.mark_written(written)
+        return writes_floats
 
     def _remember(self, key: bytes, route: _fast.Route) -> None:
         with self._routes_lock:
@@ -186,7 +265,7 @@ class CallableOp(_fast.Dispatcher):
             self._routes[key] = route
 
     def _workspace(self, workspace: object, call: _Call) -> DeviceArray:
-        needed = call.resolved.workspace
+        needed = call.choice.served().workspace
         array = self._adopt("workspace", workspace, call.device, written=True)
         fits = array.nbytes >= needed.size and array.alignment >= needed.alignment
         if needed.size and not (fits and array.is_contiguous):
@@ -207,36 +286,11 @@ class CallableOp(_fast.Dispatcher):
             raise ArgumentError(f"{self.__name__}: {name!r} is written, got a read-only array")
         return array
 
-    def _given(self, args: Sequence[Any], named: Mapping[str, Any], out: Any) -> dict[str, Any]:
-        interface = self._interface
-        inputs = [spec.name for spec in interface.inputs]
-        if len(args) > len(inputs):
-            raise ArgumentError(f"{self!r} got {len(args)} arguments; outputs go in out=")
-        given = dict(zip(inputs, args, strict=False))
-        for name, value in named.items():
-            if name not in (known := (*inputs, *interface.sizes, *interface.statics)):
-                raise unknown(f"argument of {self.__name__}", name, known)
-            if name in given:
-                raise ArgumentError(f"{self.__name__}: {name!r} was given twice")
-            given[name] = value
-        for spec in interface.scalars:
-            if spec.default is not None:
-                given.setdefault(spec.name, spec.default)
-        absent = [name for name in interface.optional if given.get(name) is None]
-        given = {name: value for name, value in given.items() if name not in absent}
-        if missing := [name for name in inputs if name not in given and name not in absent]:
-            raise ArgumentError(f"{self!r} lacks {', '.join(missing)}")
-        if out is not None:
-            outputs = out if isinstance(out, tuple | list) else (out,)
-            if len(outputs) != len(interface.outputs):
-                raise ArgumentError(
-                    f"{self.__name__} has {len(interface.outputs)} outputs, got {len(outputs)}"
-                )
-            given |= {spec.name: o for spec, o in zip(interface.outputs, outputs, strict=True)}
-        return given
-
     def _read(self, args: Sequence[Any], named: Mapping[str, Any], out: Any) -> _Call:
-        interface, given = self._interface, self._given(args, named, out)
+        interface, given = (
+            self._interface,
+            call_arguments.by_name(self._interface, args, named, out),
+        )
         specs = [spec for spec in interface.arrays if spec.name in given]
         places = (frameworks.location(given[spec.name]) for spec in specs)
         device = devices.device(next((p for p in places if p not in (None, "host")), None))
@@ -257,26 +311,32 @@ class CallableOp(_fast.Dispatcher):
                 group[spec.name] = spec.rounded(given[spec.name])
             shared = tuple(overlaps(interface, arrays))
             request = _Request(device, described, tuple(keyed.items()), shared, unkeyed)
-            resolved = self._resolve(request)
+            choice = self._resolve(request)
         except ArgumentError as error:
             raise type(error)(f"{self.__name__}: {error}") from None
-        outputs = tuple(map(leading.expanded, interface.outputs, resolved.outputs))
-        return _Call(device, given, arrays, resolved, outputs)
+        collapsed = choice.resolved.outputs if choice.resolved else ()
+        outputs = tuple(map(leading.expanded, interface.outputs, collapsed))
+        return _Call(device, given, arrays, choice, outputs)
 
-    def _resolve_anew(self, request: _Request) -> Resolved:
+    def _resolve_anew(self, request: _Request) -> _Choice:
         interface, device, arrays = self._interface, request.device, request.arrays
         numbers = dict(request.keyed) | request.unkeyed
         values = interface.bind({name: layout for name, layout, _ in arrays}, numbers)
-        values |= {alignment_symbol(name): alignment for name, _, alignment in arrays}
-        values |= {in_place_name(o.written, o.other): 1 for o in request.overlaps if o.in_place}
-        resolved = self._select(device, environment(interface, values, device.info))
+        env = environment(interface, values, device.info)
+        env |= {alignment_symbol(name): alignment for name, _, alignment in arrays}
+        env |= {in_place_name(o.written, o.other): 1 for o in request.overlaps if o.in_place}
+        try:
+            resolved = self._select(device, env)
+        except NoVariantError as error:
+            return _Choice(values, None, str(error))
         unprobed = (
             f"{each.written!r} is written and overlaps {each.other!r}, which was never validated: "
             "give it memory of its own, unless the kernel is known to allow this"
             for each in request.overlaps
             if not each.in_place
         )
-        return msgspec.structs.replace(resolved, warnings=(*resolved.warnings, *unprobed))
+        doubts = (*resolved.warnings, *unprobed)
+        return _Choice(values, msgspec.structs.replace(resolved, warnings=doubts))
 
     def _select(self, device: Device, env: Values) -> Resolved:
         """What runs a call with these values. It must `_key_on` any scalar that it reads."""

@@ -33,7 +33,7 @@ def render_stubs(contents: Bundle) -> str:
         f"{_HEADER}\nimport builtins as _builtins\nfrom typing import Any as _Any\n"
         "from typing import Protocol as _Protocol\nfrom typing import TypeVar as _TypeVar\n\n"
         '_Array = _TypeVar("_Array")  # of torch, CuPy, JAX or kernelrig\n\n'
-        "def register_torch(namespace: _builtins.str) -> None: ...\n"
+        "def register_torch(namespace: _builtins.str, backward: _Any = ...) -> None: ...\n"
     )
     return head + "".join(_stub(entry.interface) for entry in contents.ops)
 
@@ -64,6 +64,7 @@ def _stub(interface: Interface) -> str:
 
     shapes = (f"{a.name}: {a.dtype}[{a.shown_shape}]" for a in interface.arrays)
     body = [
+        "otherwise: _Any",
         method("__call__", result, "workspace: _Any = ...", "stream: _Any = ..."),
         f"    {'; '.join(shapes)!a}",
         method("explain", "_builtins.str") + " ...",

@@ -316,6 +316,11 @@ int hipStreamBeginCapture(void* stream, int mode) {
     return OK;
 }
 
+int hipStreamIsCapturing(void* stream, int* status) {
+    *status = capturing && stream == capturing_stream;
+    return OK;
+}
+
 int hipStreamEndCapture(void* stream, Graph** result) {
     Graph* graph = capturing;
     *result = capturing = NULL;

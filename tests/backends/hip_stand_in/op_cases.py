@@ -1,12 +1,18 @@
 """A plan's steps, on the first call and through the compiled dispatcher afterwards."""
 
+import functools
+import gc
+import json
 import struct
+import weakref
 
 import numpy as np
 import pytest
 import torch
 
 import kernelrig as kr
+from kernelrig.memory import frameworks
+from kernelrig.plan import recording
 
 SOURCE = """
 __constant__ float taps[4];
@@ -163,3 +169,82 @@ def test_occupancy_counts_whole_wavefronts(dev):
     assert (figures.registers, figures.spill_nbytes, figures.shared_nbytes) == (40, 12, 16384)
     assert figures.occupancy == 4 * 2 * 64 / 2048
     assert kernel._resources(64, 1 << 20).occupancy == 0
+
+
+@pytest.fixture
+def even_only():
+    even = kr.Op("even", op._source, args={"x": kr.In("float32", "n"), "y": kr.Out("float32", "n")})
+
+    @even.plan()
+    def only(p, x, y, n):
+        p.require(n % 2 == 0)
+        p.copy(y, x)
+
+    return even
+
+
+def test_a_repeat_that_is_passed_on_stays_in_c(dev, even_only, runtime):
+    built, x, y = even_only.build(), dev.zeros(3), dev.zeros(3)
+    built.otherwise = lambda *args, **named: (args, named, dev._stream())
+    for _ in range(2):
+        assert built(x, out=y, workspace=y[:0], stream=0x10) == ((x,), {"out": y}, 0x10)
+        assert built(x, out=None) == ((x,), {}, 0)
+    built(x, out=y)
+    forbid_python(built)
+    assert built(x) == ((x,), {}, 0)
+    assert built(x=x, out=y) == ((), {"x": x, "out": y}, 0)
+    built.otherwise = lambda x: "another"
+    assert built(x) == "another"
+    del built._call_checked
+    built.otherwise = None
+    with pytest.raises(kr.NoVariantError):
+        built(x)
+
+
+def test_repeats_in_c_are_recorded(dev, even_only, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELRIG_RECORD", str(tmp_path / "calls.jsonl"))
+    built, arrays = even_only.build(), [dev.zeros(3), dev.zeros(4)]
+    built.otherwise = id
+    for _ in range(7):
+        for x in arrays:
+            built(x)
+        forbid_python(built)
+    recording.requested().flush()
+    counts = {(3, "passed on"): 0, (4, "served"): 0}
+    for line in map(json.loads, (tmp_path / "calls.jsonl").read_text().splitlines()):
+        counts[line["shape"]["n"], line["outcome"]] += line["calls"]
+    assert list(counts.values()) == [7, 7]
+
+
+def test_an_input_that_another_stream_reads_is_not_reused_before_that_ends(dev, even_only, runtime):
+    built, x, y = even_only.build(), dev.zeros(4), dev.zeros(4)
+    for _ in range(2):  # in Python, then in C
+        middle = built(x)
+        built(middle, out=y, stream=0x10)
+        assert runtime.take("hipEventRecord")[-1]["stream"] == 0x10
+        was_at = address(middle)
+        del middle
+        assert address(built(x)) != was_at
+
+
+def test_a_capture_records_no_event_for_its_inputs(dev, even_only, runtime):
+    built, y, stream = even_only.build(), dev.zeros(4), dev._backend.create_stream()
+    middle = built(y)
+    runtime.take()
+    assert dev._backend.capture(stream, lambda: built(middle, out=y, stream=stream)).nodes == 1
+    assert runtime.take("hipEvent") == []
+
+
+def test_a_graph_outlives_the_op_whose_kernels_it_launches(dev, runtime):
+    built, y, stream = op.build(config={"BLOCK": 64}), dev.zeros(300), dev._backend.create_stream()
+    x, taps, workspace = dev.zeros(300), dev.zeros(4), dev.zeros(1024, "uint8")
+    gc.collect()
+    runtime.take()
+    with frameworks.on_stream(dev, stream):
+        call = functools.partial(built, x, taps, out=y, workspace=workspace)
+        assert dev._backend.capture(stream, call).nodes == 5
+    gone = weakref.ref(built)
+    del built, call
+    gc.collect()
+    assert gone() is None
+    assert runtime.take("hipModuleUnload") == []

@@ -10,8 +10,13 @@ _current = SimpleNamespace(cuda_stream=0)
 
 
 class Tensor:
+    requires_grad = False
+
     def __init__(self, array):
         self.array = array
+
+    def storage_offset(self):
+        return 0
 
     def __dlpack_device__(self):
         return 10, self.array.device.info.index  # kDLROCM
@@ -26,6 +31,10 @@ class Tensor:
         return False
 
     is_neg = is_conj
+
+
+def is_grad_enabled():
+    return True
 
 
 def device(kind, index):
@@ -53,4 +62,5 @@ cuda = SimpleNamespace(
     ExternalStream=lambda handle, index: SimpleNamespace(cuda_stream=handle),
     stream=_on,
 )
+_C = SimpleNamespace(_increment_version=lambda tensors: None)
 utils = SimpleNamespace(dlpack=SimpleNamespace(to_dlpack=Tensor.__dlpack__))
