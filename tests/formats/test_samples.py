@@ -3,11 +3,12 @@
 import math
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import msgspec
-import numpy as np
 import pytest
 
 import kernelrig as kr
@@ -78,20 +79,16 @@ def test_the_recorded_fault_still_limits_its_variant(copy_of, name):
 
 
 @pytest.mark.parametrize("name", FULL)
-def test_a_bundle_serves_where_it_has_code(device, name):
-    weigh, rng = kr.load(SAMPLES / f"{name}.krig").weigh, np.random.default_rng(0)
-    w = np.float32([1, 2, 3, 4])
-    if "has no code for" in (said := weigh.explain(device.zeros((16, 64)), device.array(w))):
-        pytest.skip(said)
-    for shape, variant in [((16, 64), "MOST=400000: exact"), ((900, 700), "MOST=1073741824: near")]:
-        x = rng.random(shape, np.float32)
-        arguments = device.array(x), device.array(w), 0.5
-        assert variant in weigh.explain(*arguments)
-        np.testing.assert_allclose(weigh(*arguments).numpy(), 0.5 * np.resize(w, shape[1]) * x)
+@pytest.mark.parametrize("op", ["weigh", "clamp"])
+def test_a_bundle_serves_where_it_has_code(device, copy_of, name, op):
+    path = SAMPLES / f"{name}.krig" if op == "weigh" else shipped(copy_of(f"{name}_values.db"))
+    command = [sys.executable, Path(__file__).with_name("serve_sample.py"), device.id, path]
+    if no_code := subprocess.check_output(command, text=True):
+        pytest.skip(no_code)
 
 
 @pytest.mark.parametrize("name", FULL)
-def test_booleans_and_infinities_that_format_1_wrote_come_back(device, copy_of, name):
+def test_booleans_and_infinities_that_format_1_wrote_come_back(copy_of, name):
     results = copy_of(f"{name}_values.db")
     problems = kr.tune.load_results(results).problems
     assert [(p.values["NEGATE"], p.values["low"], p.values["high"]) for p in problems] == [
@@ -101,7 +98,3 @@ def test_booleans_and_infinities_that_format_1_wrote_come_back(device, copy_of, 
     ]
     assert problems[1].shape == {"NEGATE": True, "high": math.inf}
     assert {type(each.config["UNUSED"]) for each in problems[0].candidates} == {bool}
-    clamp, x = kr.load(shipped(results)).clamp, device.array([-7], "float32")
-    if "has no code for" not in clamp.explain(x):
-        assert clamp(x).numpy() == -7
-        assert clamp(x, high=math.inf, NEGATE=True).numpy() == 7

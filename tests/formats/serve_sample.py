@@ -1,0 +1,37 @@
+"""`serve_sample.py DEVICE BUNDLE` checks the answers of a sample's op, or says that it has no code.
+
+It needs a process of its own. Once Intel's OpenCL runtime has loaded code for an older instruction
+set, as a sample's may be, it refuses code for the machine's own.
+"""
+
+import math
+import sys
+
+import numpy as np
+
+import kernelrig as kr
+
+
+def check_weigh(device, weigh):
+    rng, w = np.random.default_rng(0), np.float32([1, 2, 3, 4])
+    for shape, variant in [((16, 64), "MOST=400000: exact"), ((900, 700), "MOST=1073741824: near")]:
+        x = rng.random(shape, np.float32)
+        arguments = device.array(x), device.array(w), 0.5
+        np.testing.assert_allclose(weigh(*arguments).numpy(), 0.5 * np.resize(w, shape[1]) * x)
+        assert variant in weigh.explain(*arguments)
+
+
+def check_clamp(device, clamp):
+    x = device.array([-7], "float32")
+    assert clamp(x).numpy() == -7
+    assert clamp(x, high=math.inf, NEGATE=True).numpy() == 7
+
+
+if __name__ == "__main__":
+    device, lib = kr.device(sys.argv[1]), kr.load(sys.argv[2])
+    try:
+        check_weigh(device, lib.weigh) if hasattr(lib, "weigh") else check_clamp(device, lib.clamp)
+    except kr.NoVariantError as error:
+        if "has no code for" not in str(error):
+            raise
+        print(error)
