@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from kernelrig import suites
 from kernelrig import tune as tuning
-from kernelrig.cli import INTERRUPTED, parsing, progress, tables
+from kernelrig.cli import INTERRUPTED, parsing, progress, recordings, tables
 from kernelrig.cli.output import (
     BAD_VERDICT,
     Json,
@@ -20,6 +20,7 @@ from kernelrig.cli.output import (
 )
 from kernelrig.errors import ArgumentError
 from kernelrig.measure.validation import patterns
+from kernelrig.tune import recorded_calls
 from kernelrig.tune.options import DEFAULT_TIMEOUT_S
 
 app = typer.Typer()
@@ -35,7 +36,7 @@ Shapes = Annotated[
     Words, Option("--shape", metavar="N=V,...", help="Sizes, statics and scalars. May repeat.")
 ]
 Workload = Annotated[
-    Path | None, Option(metavar="FILE", help="A log of GEMMs to take problems from.")
+    Path | None, Option(metavar="FILE", help="Calls from KERNELRIG_RECORD, or a log of GEMMs.")
 ]
 Select = Annotated[
     Words,
@@ -250,7 +251,10 @@ def show_workload(
     select: Select = None,
     json: Json = False,
 ) -> None:
-    """List the GEMM problems in a log, in its own BLAS dimensions."""
+    """List the calls that KERNELRIG_RECORD logged, or the GEMMs in a library's log."""
+    if recorded_calls.is_recording(file):
+        recordings.show(file, select or (), json=json)
+        return
     read = suites.read_workload(file).select(*select or ())
     if json:
         print_json(read.to_json())

@@ -6,6 +6,7 @@ file stays small with no thread to write it, and a killed process has logged hal
 """
 
 import atexit
+import contextlib
 import fcntl
 import math
 import os
@@ -104,7 +105,8 @@ class Recorder:
 
 def _append(path: Path, data: bytes) -> None:
     with path.open("a+b", buffering=0) as file:
-        fcntl.lockf(file, fcntl.LOCK_EX)  # on NFS, appending alone is not atomic
+        with contextlib.suppress(OSError):  # some file systems have no locks
+            fcntl.lockf(file, fcntl.LOCK_EX)  # on NFS, appending alone is not atomic
         end = file.seek(0, os.SEEK_END)
         is_cut_short = end and os.pread(file.fileno(), 1, end - 1) != b"\n"
         rest = b"\n" + data if is_cut_short else data
