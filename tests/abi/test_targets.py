@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from kernelrig.abi.targets import assembles_for, backend_of, runs_on, specificity
+from kernelrig.abi.targets import assembles_for, backend_of, most_specific, runs_on, specificity
 from kernelrig.errors import ArgumentError
 
 MI300 = "gfx942:sramecc+:xnack-"
@@ -11,7 +11,8 @@ MI300 = "gfx942:sramecc+:xnack-"
 @pytest.mark.parametrize(
     ("code", "fitting", "unfit"),
     [
-        ("sm_80", ["sm_80", "sm_86", "sm_89"], ["sm_75", "sm_90", "gfx803"]),
+        ("sm_80", ["sm_80", "sm_86", "sm_89"], ["sm_75", "sm_87", "sm_90", "gfx803"]),
+        ("sm_87", ["sm_87"], ["sm_86", "sm_89"]),
         ("sm_86", ["sm_89"], ["sm_80"]),
         ("sm_90a", ["sm_90", "sm_90a"], ["sm_100"]),
         ("sm_100a", ["sm_100"], ["sm_103"]),
@@ -40,6 +41,12 @@ def test_runs_on(code, fitting, unfit):
 )
 def test_the_closest_binary_sorts_last(ascending):
     assert all(specificity(a) < specificity(b) for a, b in pairwise(ascending))
+
+
+def test_from_hopper_on_code_is_compiled_for_the_a_target():
+    same, specific = ["sm_89", "sm_90a", "sm_100f", MI300], ["sm_90", "sm_100", "sm_103", "sm_121"]
+    assert [*map(most_specific, same)] == same
+    assert [*map(most_specific, specific)] == ["sm_90a", "sm_100a", "sm_103a", "sm_121a"]
 
 
 def test_backend_of():

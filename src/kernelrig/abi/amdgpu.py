@@ -44,6 +44,7 @@ class _Kernel(msgspec.Struct, rename=".{}".format):
     group_segment_fixed_size: Count | None = None
     private_segment_fixed_size: Count | None = None
     max_flat_workgroup_size: Count | None = None
+    reqd_workgroup_size: tuple[Count, Count, Count] = (0, 0, 0)
 
 
 class _Metadata(msgspec.Struct, rename="amdhsa.{}".format):
@@ -108,6 +109,7 @@ def _kernel_info(kernel: _Kernel, arch: str) -> KernelInfo:
         spill_nbytes=kernel.private_segment_fixed_size,
         max_threads=kernel.max_flat_workgroup_size,
         may_sync_grid=any(param.kind == grid_barrier.AMD_PARAMETER for param in hidden),
+        required_block=kernel.reqd_workgroup_size if all(kernel.reqd_workgroup_size) else None,
     )
 
 

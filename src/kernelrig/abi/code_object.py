@@ -23,7 +23,7 @@ class KernelInfo:
     `spill_nbytes` is a thread's private memory: spilled registers, with any local arrays and call
     stack. `max_threads` is the largest block that the kernel was compiled for.
     `may_sync_grid` says that it reads the barrier that only a cooperative launch provides, as
-    `this_grid().sync()` does.
+    `this_grid().sync()` does. `required_block` is the only block that an AMD kernel is right for.
     """
 
     name: str
@@ -35,6 +35,7 @@ class KernelInfo:
     spill_nbytes: int | None
     max_threads: int | None
     may_sync_grid: bool = False
+    required_block: tuple[int, int, int] | None = None
 
 
 @dataclass(frozen=True, repr=False)

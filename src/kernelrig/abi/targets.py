@@ -10,6 +10,7 @@ _AMD = re.compile(
     r"(?P<processor>gfx[0-9]{1,2}(?:[0-9][0-9a-f]|(?:-[0-9])?-generic))"
     r"(?P<features>(?::[a-z]+[+-])*)"
 )
+_JETSONS = {"72", "87", "101"}  # those whose major version other GPUs have too
 _GENERIC_MEMBERS = {
     "gfx9-generic": "gfx90[02469c]",
     "gfx9-4-generic": "gfx9(4[012]|50)",
@@ -42,12 +43,14 @@ def runs_on(code_arch: str, device_arch: str) -> bool:
     """Whether a binary compiled for `code_arch` can be loaded on a device of `device_arch`.
 
     A cubin, family-specific or plain, runs on later minor versions too; one for `sm_90a` does
-    not. An AMD device must report each feature that the code fixes. Other names must be equal.
+    not, and a Jetson shares no code with other GPUs. An AMD device must report each feature that
+    the code fixes. Other names must be equal.
     """
     if (code := _CUDA.fullmatch(code_arch)) and (device := _CUDA.fullmatch(device_arch)):
         if code["major"] != device["major"]:
             return False
-        if code["suffix"] == "a":
+        numbers = {each["major"] + each["minor"] for each in (code, device)}
+        if code["suffix"] == "a" or numbers & _JETSONS:
             return code["minor"] == device["minor"]
         return code["minor"] <= device["minor"]
     if (code := _AMD.fullmatch(code_arch)) and (device := _AMD.fullmatch(device_arch)):
@@ -56,6 +59,12 @@ def runs_on(code_arch: str, device_arch: str) -> bool:
         is_member = re.fullmatch(members, device["processor"]) is not None
         return is_member and _features(code) <= _features(device)
     return code_arch == device_arch
+
+
+def most_specific(arch: str) -> str:
+    """The target with all of a device's instructions: from Hopper on, that is its `a` target."""
+    cuda = _CUDA.fullmatch(arch)
+    return f"{arch}a" if cuda and int(cuda["major"]) >= 9 and not cuda["suffix"] else arch
 
 
 def assembles_for(ptx_arch: str, device_arch: str) -> bool:

@@ -71,6 +71,17 @@ def _attribute(index: int, name: str) -> int:
     return int(_query("DeviceGetAttribute", key, _query("DeviceGet", index)))
 
 
+def _uid(device: Any, name: str) -> str:
+    """The card's PCI address. MIG slices share that, but no cores, so each adds its UUID."""
+    card = _text(_query("DeviceGetPCIBusId", 32, device))
+    if "MIG" not in name.split():
+        return card
+    uuid = ctypes.create_string_buffer(16)
+    if status := _library().cuDeviceGetUuid_v2(uuid, int(device)):  # the first gives the card's
+        raise DeviceError(f"cuDeviceGetUuid failed: {_explain(status)}")
+    return f"{card}+{uuid.raw.hex()}"
+
+
 def _describe(index: int) -> DeviceInfo:
     device, attribute = _query("DeviceGet", index), functools.partial(_attribute, index)
     block_x, block_y, block_z = (attribute(f"MAX_BLOCK_DIM_{axis}") for axis in "XYZ")
@@ -79,11 +90,11 @@ def _describe(index: int) -> DeviceInfo:
     return DeviceInfo(
         backend="cuda",
         index=index,
-        name=_text(_query("DeviceGetName", 256, device)),
+        name=(name := _text(_query("DeviceGetName", 256, device))),
         kind="gpu",
         arch=f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}",
         driver=f"CUDA {version // 1000}.{version % 1000 // 10} {nvml.kernel_driver()}".strip(),
-        uid=_text(_query("DeviceGetPCIBusId", 32, device)),
+        uid=_uid(device, name),
         compute_units=attribute("MULTIPROCESSOR_COUNT"),
         warp_size=attribute("WARP_SIZE"),
         memory_nbytes=int(_query("DeviceTotalMem", device)),
@@ -235,7 +246,7 @@ class CudaBackend(GpuBackend):
         return ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_NBYTES)
 
     def disturbances(self) -> tuple[str, ...]:
-        return nvml.disturbances(self.info.uid)
+        return nvml.disturbances(self.info.uid.partition("+")[0])
 
     def release_persisting_lines(self) -> None:
         self.invoke("CtxResetPersistingL2Cache")  # before sm_80 there are none, and this may fail

@@ -49,6 +49,8 @@ class GpuBackend(ABC):
     launch_attributes: frozenset[LaunchAttribute]
     max_resident_threads: int  # of one compute unit
     abort_hint = ""
+    clock_ticks_per_s = 2e9
+    _timing_event_flags = 0
     _relaxed_capture: object
 
     @abstractmethod
@@ -64,6 +66,10 @@ class GpuBackend(ABC):
 
     @abstractmethod
     def allow_shared(self, handle: int, nbytes: int) -> None: ...
+
+    def required_blocks(self, code: bytes) -> dict[str, Dim3]:
+        """By symbol, for the kernels whose one right block the driver would not insist on."""
+        return {}
 
     def max_cooperative_blocks(self, handle: int, geometry: Geometry) -> int:
         each = self.resident_blocks(handle, math.prod(geometry.block), geometry.shared_nbytes)
@@ -131,8 +137,11 @@ class GpuBackend(ABC):
     def wait(self, stream: Stream) -> None:
         self.call("StreamSynchronize", stream)
 
-    def create_event(self) -> "GpuEvent":
-        return GpuEvent(self)
+    def create_event(self, *, timing_only: bool = False) -> "GpuEvent":
+        return GpuEvent(self, self._timing_event_flags if timing_only else 0)
+
+    def after_failed_capture(self, stream: Stream) -> Stream:
+        return stream
 
     def is_capturing(self, stream: Stream) -> bool:
         return bool(int(self.call("StreamIsCapturing", stream)))
@@ -180,10 +189,11 @@ class GpuCode:
         self._code = code  # a driver that loads lazily may read it later
         self._handle = backend.call("ModuleLoadData", code)
         backend.release_with(self, "ModuleUnload", self._handle)
+        self._required_blocks = backend.required_blocks(code)
 
     def function(self, symbol: str) -> "GpuFunction":
         handle = self.backend.call("ModuleGetFunction", self._handle, symbol.encode())
-        return GpuFunction(self, int(handle))
+        return GpuFunction(self, int(handle), self._required_blocks.get(symbol))
 
     def variable(self, symbol: str) -> Allocation:
         address, nbytes = self.backend.call("ModuleGetGlobal", self._handle, symbol.encode())
@@ -191,11 +201,9 @@ class GpuCode:
 
 
 class GpuFunction:
-    required_block: Dim3 | None = None
-
-    def __init__(self, code: GpuCode, handle: int) -> None:
+    def __init__(self, code: GpuCode, handle: int, required_block: Dim3 | None) -> None:
         self._code = code
-        self.handle = handle
+        self.handle, self.required_block = handle, required_block
         self.max_threads = self._attribute("MAX_THREADS_PER_BLOCK")
         self.static_shared_nbytes = self._attribute("SHARED_SIZE_BYTES")
 
@@ -227,9 +235,9 @@ class GpuFunction:
 
 
 class GpuEvent:
-    def __init__(self, backend: GpuBackend) -> None:
+    def __init__(self, backend: GpuBackend, flags: int) -> None:
         self._backend = backend
-        self._handle = backend.call("EventCreate", 0)
+        self._handle = backend.call("EventCreate", flags)
         backend.release_with(self, "EventDestroy", self._handle)
 
     def record(self, stream: Stream) -> None:

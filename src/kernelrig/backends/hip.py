@@ -6,11 +6,12 @@ from typing import Any
 
 from kernelrig.backends import rocm
 from kernelrig.backends.gpu import GpuBackend, address_of
-from kernelrig.backends.protocol import DeviceInfo, EntryPoints
+from kernelrig.backends.protocol import DeviceInfo, Dim3, EntryPoints, Stream
 from kernelrig.errors import DeviceError
 
 _DLPACK_ROCM = 10
 _LAUNCH_PARAM_END = 3
+_EVENT_DISABLE_SYSTEM_FENCE = 0x20000000
 _OLDEST_MAJOR = 6
 
 # HIP's names for the functions that it names differently from CUDA.
@@ -106,12 +107,16 @@ _ADAPTED = {"GraphGetNodes": _count_nodes, "MemsetD32Async": _fill_words}
 
 
 class HipBackend(GpuBackend):
+    _timing_event_flags = _EVENT_DISABLE_SYSTEM_FENCE  # the fence would add a cache flush
+
     def __init__(self, info: DeviceInfo) -> None:
         self.info = info
         self.dlpack_device = (_DLPACK_ROCM, info.index)
         self._hip = _runtime()
         self._relaxed_capture = self._hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed
         properties = _query("GetDeviceProperties", info.index)
+        wall_clock = self._hip.hipDeviceAttribute_t.hipDeviceAttributeWallClockRate
+        self.clock_ticks_per_s = 1e3 * _query("DeviceGetAttribute", wall_clock, info.index) or 1e8
         self.max_resident_threads = properties.maxThreadsPerMultiProcessor
         self.launch_attributes = frozenset(["cooperative"] if properties.cooperativeLaunch else [])
         entry = functools.partial(address_of, _library())
@@ -156,6 +161,18 @@ class HipBackend(GpuBackend):
     def _clear_error(self) -> None:
         """HIP keeps a thread's last error, which torch would take for one of its own."""
         self._hip.hipGetLastError()
+
+    def after_failed_capture(self, stream: Stream) -> Stream:
+        """Up to ROCm 7.2 the stream never leaves the capture, and ending that again crashes."""
+        return self.create_stream() if self.is_capturing(stream) else stream
+
+    def required_blocks(self, code: bytes) -> dict[str, Dim3]:
+        if b".reqd_workgroup_size" not in code:
+            return {}
+        from kernelrig.abi.objects import read_objects  # slow to import, and few kernels need it
+
+        kernels = (kernel for found in read_objects(code) for kernel in found.kernels)
+        return {kernel.name: kernel.required_block for kernel in kernels if kernel.required_block}
 
     def explain(self, status: int) -> str:
         return _explain(status)

@@ -213,11 +213,17 @@ class Streams(Protocol):
 
     entry_points: EntryPoints
     abort_hint: str  # a possible cause, which is added to the error if a kernel aborts
+    clock_ticks_per_s: float  # of the clock that a kernel reads; near enough for a time limit
 
     def create_stream(self) -> Stream: ...
     def wait(self, stream: Stream) -> None: ...
-    def create_event(self) -> Event: ...
+    def create_event(self, *, timing_only: bool = False) -> Event:
+        """One that is `timing_only` need not make earlier writes visible to those who wait."""
+
     def is_capturing(self, stream: Stream) -> bool: ...
+    def after_failed_capture(self, stream: Stream) -> Stream:
+        """`stream`; or if the failure has left that unusable, a new one."""
+
     def capture(self, stream: Stream, *runs: Callable[[], object]) -> Graph | None:
         """What `runs` put on `stream`, or None if it cannot be captured.
 

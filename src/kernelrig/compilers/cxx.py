@@ -9,6 +9,7 @@ from typing import Protocol
 
 import msgspec
 
+from kernelrig.abi import targets
 from kernelrig.abi.c_types import VOID, named_type
 from kernelrig.abi.code_object import CodeObject, KernelInfo
 from kernelrig.abi.declarations import pointer_type, split_parameters
@@ -47,8 +48,7 @@ class HostBuilder(Protocol):
 
 
 def cuda_target(unit: Unit) -> str:
-    """Only Hopper runs sm_90 code, so sm_90a adds its instructions and excludes no device."""
-    return unit.snapshot.arch or {"sm_90": "sm_90a"}.get(unit.arch, unit.arch)
+    return unit.snapshot.arch or targets.most_specific(unit.arch)
 
 
 def cuda_options(unit: Unit) -> list[str]:

@@ -49,7 +49,8 @@ class Kernel(LoadedKernel):
         if layout.nbytes > _fast.MAX_PACKED_NBYTES:
             raise LimitError(f"{signature.name}: {layout.nbytes} bytes of parameters are too many")
         driver = native.driver_of(device)
-        if driver is not None and all(p.kind != "untyped" for p in self._passed):
+        is_typed = all(parameter.kind != "untyped" for parameter in self._passed)
+        if driver is not None and is_typed and function.required_block is None:
             self._prepare(driver, [*map(_slot, self._passed)], layout.nbytes, device.info)
         self._set_offsets([parameter.offset for parameter in signature.parameters])
         self._use(function)

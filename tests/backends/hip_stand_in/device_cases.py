@@ -2,6 +2,7 @@
 
 import gc
 import os
+import struct
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import torch
 import kernelrig as kr
 from kernelrig.backends import rocm
 from kernelrig.backends.protocol import Streams, UnjoinedStream
+from kernelrig.measure.timing.event_timer import EventTimer
 from kernelrig.memory import frameworks
 
 
@@ -121,9 +123,28 @@ def test_a_graph_holds_what_was_captured(dev, runtime):
 def test_captures_that_fail(dev, runtime):
     backend, stream = dev._backend, dev._backend.create_stream()
     assert backend.capture(stream, lambda: 1 / 0) is None
-    runtime.fail_once("hipStreamEndCapture", 901)
-    assert backend.capture(stream, list) is None
+    assert backend.after_failed_capture(stream) == stream
+    assert backend.capture(stream, dev.synchronize) is None
     assert runtime.library.hipGetLastError() == 0
+    with pytest.raises(kr.DeviceError, match="hipErrorStreamCaptureInvalidated"):
+        backend.wait(stream)
     runtime.fail_once("hipStreamEndCapture", 904)
     with pytest.raises(UnjoinedStream):
-        backend.capture(stream, list)
+        backend.capture(backend.after_failed_capture(stream), list)
+
+
+def test_timing_goes_on_after_a_failed_capture(dev, runtime):
+    timer, array = EventTimer(dev), dev.zeros(4)
+    with timer.on_stream():
+        lost = timer.stream
+        earlier, _ = timer.replayer(lambda: array.fill(1))
+        assert timer.replayer(dev.synchronize) is None
+        assert torch.cuda.current_stream(0).cuda_stream == timer.stream != lost
+        runtime.take()
+        assert timer.try_time([(earlier, lambda: array.fill(2))], timeout_s=2) == [500]
+    assert dev._stream() == torch.cuda.current_stream(0).cuda_stream == 0
+    gate, *others = records = runtime.take()
+    assert {record["stream"] for record in records} == {timer.stream}
+    assert struct.unpack("<Qq", bytes.fromhex(gate["packed"]))[1] == 50_000_000  # at 25 MHz
+    flags = [record["flags"] for record in others if record["call"] == "hipEventRecord"]
+    assert flags == [0x20000000] * 2  # hipEventDisableSystemFence

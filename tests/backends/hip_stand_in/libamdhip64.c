@@ -9,16 +9,19 @@
 #include <string.h>
 
 enum { OK, INVALID_VALUE, OUT_OF_MEMORY, INVALID_DEVICE = 101, INVALID_IMAGE = 200,
-       INVALID_HANDLE = 400, NOT_FOUND = 500, COOPERATIVE_LAUNCH_TOO_LARGE = 720 };
+       INVALID_HANDLE = 400, NOT_FOUND = 500, COOPERATIVE_LAUNCH_TOO_LARGE = 720,
+       ILLEGAL_STATE = 401, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901 };
 
 typedef struct { int device; const char* image; void* variables[256]; } Module;
 typedef struct { int device, shared; char* name; } Function;
 typedef struct { size_t nodes; } Graph;
-typedef struct { float ms; } Event;
+typedef struct { float ms; unsigned flags; } Event;
 
 static __thread int current, last_error;
 static __thread Graph* capturing;
 static __thread void* capturing_stream;
+static void* invalid_streams[64];  // as in ROCm up to 7.2, a failed capture never ends
+static int invalid_count;
 static char failing[64], *records;
 static int failure;
 static size_t records_size;
@@ -68,6 +71,20 @@ static int record(const char* call, const char* fields, ...) {
 
 #define RECORD(...) do { if (record(__func__, __VA_ARGS__)) return last_error; } while (0)
 
+static int is_invalid(void* stream) {
+    for (int i = 0; i < invalid_count; ++i)
+        if (invalid_streams[i] == stream) return 1;
+    return 0;
+}
+
+#define USE(stream) do { if (is_invalid(stream)) return refuse(CAPTURE_INVALIDATED); } while (0)
+
+// For a call that a capture does not allow.
+static int invalidate_capture(void) {
+    if (!is_invalid(capturing_stream)) invalid_streams[invalid_count++] = capturing_stream;
+    return refuse(CAPTURE_UNSUPPORTED);
+}
+
 // True if work on `stream` goes into a graph instead of running.
 static int captured(void* stream) {
     return capturing && stream == capturing_stream && ++capturing->nodes;
@@ -78,7 +95,18 @@ static int captured(void* stream) {
 int hipRuntimeGetVersion(int* version) { *version = 60342134; return OK; }
 int hipGetDeviceCount(int* count) { *count = 2; return OK; }
 int hipGetDevice(int* device) { *device = current; return OK; }
-int hipDeviceSynchronize(void) { RECORD(""); return OK; }
+
+int hipDeviceSynchronize(void) {
+    if (capturing) return invalidate_capture();
+    RECORD("");
+    return OK;
+}
+
+int hipDeviceGetAttribute(int* value, int attribute, int device) {
+    if (attribute != 10017) return refuse(INVALID_VALUE);  // hipDeviceAttributeWallClockRate
+    *value = 25000;
+    return OK;
+}
 
 const char* hipGetErrorString(int status) {
     return status == OUT_OF_MEMORY ? "out of memory" : "fault";
@@ -142,6 +170,7 @@ int hipMemcpyDtoH(void* target, void* source, size_t size) {
 }
 
 int hipMemcpyDtoDAsync(void* target, void* source, size_t size, void* stream) {
+    USE(stream);
     RECORD("'target': %zu, 'source': %zu, 'nbytes': %zu, 'stream': %zu",
            target, source, size, stream);
     if (!captured(stream)) memmove(target, source, size);
@@ -150,6 +179,7 @@ int hipMemcpyDtoDAsync(void* target, void* source, size_t size, void* stream) {
 
 #define MEMSET(name, type, bits)                                                      \
     int name(type* target, type value, size_t count, void* stream) {                  \
+        USE(stream);                                                                  \
         RECORD("'target': %zu, 'value': %u, 'count': %zu, 'stream': %zu", target,     \
                (bits)value, count, stream);                                           \
         if (!captured(stream)) while (count--) *target++ = value;                     \
@@ -230,6 +260,7 @@ int hipModuleGetGlobal(void** address, size_t* size, Module* module, const char*
 int hipModuleLaunchKernel(Function* function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
                           unsigned by, unsigned bz, unsigned shared, void* stream,
                           void** parameters, void** extra) {
+    USE(stream);
     if (function->device != current) return refuse(INVALID_HANDLE);
     if (parameters || !gx || !gy || !gz) return refuse(INVALID_VALUE);
     if (((uint64_t)gx * bx | (uint64_t)gy * by | (uint64_t)gz * bz) >> 32)
@@ -260,6 +291,7 @@ int hipModuleLaunchCooperativeKernel(Function* function, unsigned gx, unsigned g
                                      unsigned bx, unsigned by, unsigned bz, unsigned shared,
                                      void* stream, unsigned char** parameters) {
     int blocks;
+    USE(stream);
     if (function->device != current) return refuse(INVALID_HANDLE);
     if (current != 0 || !gx || !gy || !gz) return refuse(INVALID_VALUE);
     hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function, bx * by * bz, shared);
@@ -282,7 +314,12 @@ int hipStreamCreateWithFlags(void** stream, unsigned flags) {
     return OK;
 }
 
-int hipStreamSynchronize(void* stream) { RECORD("'stream': %zu", stream); return OK; }
+int hipStreamSynchronize(void* stream) {
+    USE(stream);
+    if (capturing && stream == capturing_stream) return invalidate_capture();
+    RECORD("'stream': %zu", stream);
+    return OK;
+}
 
 int hipStreamWaitEvent(void* stream, Event* event, unsigned flags) {
     RECORD("'stream': %zu", stream);
@@ -291,13 +328,15 @@ int hipStreamWaitEvent(void* stream, Event* event, unsigned flags) {
 
 int hipEventCreateWithFlags(Event** event, unsigned flags) {
     *event = calloc(1, sizeof(Event));
+    (*event)->flags = flags;
     return OK;
 }
 
 int hipEventDestroy(Event* event) { free(event); return OK; }
 
 int hipEventRecord(Event* event, void* stream) {
-    RECORD("'stream': %zu", stream);
+    USE(stream);
+    RECORD("'stream': %zu, 'flags': %u", stream, event->flags);
     event->ms = clock_ms += 0.5f;
     return OK;
 }
@@ -310,6 +349,7 @@ int hipEventElapsedTime(float* ms, Event* start, Event* stop) {
 }
 
 int hipStreamBeginCapture(void* stream, int mode) {
+    if (!stream || capturing || is_invalid(stream)) return refuse(ILLEGAL_STATE);
     RECORD("'stream': %zu, 'mode': %d", stream, mode);
     capturing = calloc(1, sizeof(Graph));
     capturing_stream = stream;
@@ -317,14 +357,20 @@ int hipStreamBeginCapture(void* stream, int mode) {
 }
 
 int hipStreamIsCapturing(void* stream, int* status) {
-    *status = capturing && stream == capturing_stream;
+    *status = is_invalid(stream) ? 2 : capturing && stream == capturing_stream;
     return OK;
 }
 
 int hipStreamEndCapture(void* stream, Graph** result) {
     Graph* graph = capturing;
+    if (!graph && is_invalid(stream)) abort();  // the real one frees the graph a second time
+    if (!graph || stream != capturing_stream) return refuse(ILLEGAL_STATE);
     *result = capturing = NULL;
-    RECORD("'stream': %zu", stream);
+    USE(stream);
+    if (record(__func__, "'stream': %zu", stream)) {
+        invalid_streams[invalid_count++] = stream;
+        return last_error;
+    }
     *result = graph;
     return OK;
 }
@@ -342,6 +388,7 @@ int hipGraphInstantiateWithFlags(Graph** executable, Graph* graph, unsigned long
 }
 
 int hipGraphLaunch(Graph* graph, void* stream) {
+    USE(stream);
     RECORD("'nodes': %zu, 'stream': %zu", graph->nodes, stream);
     return OK;
 }

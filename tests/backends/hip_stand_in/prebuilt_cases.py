@@ -83,3 +83,15 @@ def test_assembly_that_lists_no_arguments_can_take_none(clang, dev):
     source = kr.Source(assemble(clang, ""), signatures={"put": "float* y"})
     with pytest.raises(kr.ArgumentError, match=r"only those that the metadata lists under \.args"):
         kr.compile(source, device=dev)
+
+
+def test_a_block_that_the_code_object_requires_is_the_only_one(dev, clang, runtime):
+    text = "__attribute__((reqd_work_group_size(32, 2, 1))) kernel void put(global float* y) {}"
+    path = clang("put.cl", text, "--target=amdgcn-amd-amdhsa", "-mcpu=gfx942", "-nogpulib")
+    source = kr.Source(path, signatures={"put": "float* y"})
+    put, y = kr.compile(source, device=dev)["put"], dev.zeros(1)
+    put(y, grid=1, block=(32, 2))
+    for block in (32, 64, (2, 32)):
+        with pytest.raises(kr.ArgumentError, match=r"compiled for block \(32, 2, 1\)"):
+            put(y, grid=1, block=block)
+    assert [launch["block"] for launch in runtime.launches()] == [(32, 2, 1)]

@@ -55,13 +55,19 @@ KERNEL add_halves(GLOBAL uint16* memory, u64 half_count) {
 #ifndef __OPENCL_VERSION__
 KERNEL nothing() {}
 
+#ifdef __HIP__
+#define CLOCK wall_clock64  // on gfx11, clock64 wraps after 20 bits
+#else
+#define CLOCK clock64
+#endif
+
 // Blocks its stream until the host sets flags[0], so that all work is queued before any starts.
-// It times out after `cycles`, and says so in flags[1].
-KERNEL gate(u64 address, long long cycles) {
+// It times out after `ticks`, and says so in flags[1].
+KERNEL gate(u64 address, long long ticks) {
     volatile u32* flags = (volatile u32*)address;
-    const long long start = clock64();
+    const long long start = CLOCK();
     while (!flags[0]) {
-        if (clock64() - start > cycles) {
+        if (CLOCK() - start > ticks) {
             flags[1] = 1;
             return;
         }

@@ -1,9 +1,10 @@
 """Timing work on a GPU stream with events, without the host's launch delays."""
 
+import contextlib
 import functools
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -12,19 +13,19 @@ from kernelrig.backends.protocol import Event, Graph, Streams
 from kernelrig.errors import DeviceError
 from kernelrig.measure.support_kernels import memory_kernels
 from kernelrig.measure.timing.cache_flush import cache_flush_of
+from kernelrig.memory import frameworks
 from kernelrig.memory.device import Device
 
 Work: TypeAlias = Callable[[], object]
 Section: TypeAlias = tuple[Work | None, Work]  # untimed setup, and the work between two events
 
-_CYCLES_PER_S = 2e9  # near enough for a time limit
 _GATE_TIMEOUT_S = 2.0
 _IDLE_S = 0.2
 _WARMING_S = (0.005, 0.5)  # at least, and at most
 
 
 class EventTimer:
-    """Times sections of work on its own stream, which the caller must make current.
+    """Times sections of work on its own stream, within `on_stream`.
 
     If the device ran each launch as it arrived, the time between two events would include the
     host's delays. So the `gate` kernel goes first, and spins until the host has queued everything.
@@ -39,15 +40,27 @@ class EventTimer:
         self._overheads_us: dict[tuple[bool, bool], float] = {}
         self._last_busy = -_IDLE_S
         self.stream = self._streams.create_stream()
+        self._device, self._made_current = device, contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def on_stream(self) -> Iterator[None]:
+        """Make its stream current, and any that has to take the place of that."""
+        outer = self._made_current
+        try:
+            with contextlib.ExitStack() as self._made_current:
+                self._made_current.enter_context(frameworks.on_stream(self._device, self.stream))
+                yield
+        finally:
+            self._made_current = outer
 
     def try_time(self, sections: Sequence[Section], timeout_s: float) -> list[float] | None:
         """Microseconds for each section, or None if queueing them outlasted `timeout_s`."""
         while len(self._events) < 2 * len(sections):
-            self._events.append(self._streams.create_event())
+            self._events.append(self._streams.create_event(timing_only=True))
         pairs = list(zip(self._events[::2], self._events[1::2], strict=True))[: len(sections)]
         self._flags[:] = 0
-        cycles = int(timeout_s * _CYCLES_PER_S)
-        self._kernels["gate"](self._flags.ctypes.data, cycles, grid=1, block=1)
+        ticks = int(timeout_s * self._streams.clock_ticks_per_s)
+        self._kernels["gate"](self._flags.ctypes.data, ticks, grid=1, block=1)
         try:
             for (setup, work), (start, stop) in zip(sections, pairs, strict=True):
                 if setup is not None:
@@ -76,8 +89,18 @@ class EventTimer:
 
     def replayer(self, *runs: Work) -> tuple[Work, Graph] | None:
         """A graph of `runs`, which do not overlap, and its launch; None if not capturable."""
-        graph = self._streams.capture(self.stream, *runs)
-        return None if graph is None else (functools.partial(graph.launch, self.stream), graph)
+        graph = None
+        try:
+            graph = self._streams.capture(self.stream, *runs)
+        finally:
+            if graph is None:
+                self._recover_stream()
+        return None if graph is None else (lambda: graph.launch(self.stream), graph)
+
+    def _recover_stream(self) -> None:
+        if (usable := self._streams.after_failed_capture(self.stream)) != self.stream:
+            self.stream = usable
+            self._made_current.enter_context(frameworks.on_stream(self._device, usable))
 
     def overhead_us(self, *, lone: bool, evicted: bool) -> float:
         """What a graph between two events takes beyond its kernels, in a batch of several.

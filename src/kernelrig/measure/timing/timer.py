@@ -18,7 +18,6 @@ from kernelrig.measure.timing.result import Timing
 from kernelrig.measure.timing.samplers import Sampler
 from kernelrig.measure.timing.statistics import StoppingRule, median_interval
 from kernelrig.measure.timing.timed_call import TimedCall
-from kernelrig.memory import frameworks
 from kernelrig.memory.device import Device
 
 _ABANDONED = "it was too slow to win, so one run was timed"
@@ -88,11 +87,11 @@ def _timing_stream(device: Device | None, calls: Sequence[TimedCall]) -> Iterato
     if device is None or not isinstance(device._backend, Streams):
         yield
         return
-    stream = event_timer_of(device).stream
+    event_timer = event_timer_of(device)
     device.synchronize()  # the data was written on other streams
     if any(call.is_user_code for call in calls):
         cache_flush_of(device).release_persisting_lines()
-    with frameworks.on_stream(device, stream):
+    with event_timer.on_stream():
         try:
             yield
         finally:
