@@ -6,7 +6,7 @@ Devices and arrays are imported at once, and all else on first use.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from kernelrig import _version
+from kernelrig import _startup, _version  # noqa: F401 - the first must precede NumPy
 from kernelrig.errors import (
     ArgumentError,
     CompileError,

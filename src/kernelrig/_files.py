@@ -6,11 +6,21 @@ from pathlib import Path
 import platformdirs
 
 
+def cache_root() -> Path:
+    """The user's cache, which `KERNELRIG_CACHE` moves. It may be missing, or read-only."""
+    return Path(os.environ.get("KERNELRIG_CACHE") or platformdirs.user_cache_dir("kernelrig"))
+
+
 def cache_directory(name: str) -> Path:
-    """A folder of the user's cache, made if need be. `KERNELRIG_CACHE` moves the cache."""
-    path = Path(os.environ.get("KERNELRIG_CACHE") or platformdirs.user_cache_dir("kernelrig"), name)
+    """A folder of the cache, made if need be."""
+    path = cache_root() / name
     path.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def as_utf8(text: str) -> str:
+    """`text`, with an escape for each byte of a file's name that is not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -7,7 +7,7 @@ from kernelrig.errors import ArgumentError
 
 _IMPORTED = sys.stdlib_module_names | {
     "cloudpickle", "cuda", "elftools", "hip", "kernelrig", "ml_dtypes", "msgspec", "numpy",
-    "platformdirs", "pyopencl", "rich", "torch", "triton", "typer", "zstandard",
+    "packaging", "platformdirs", "pyopencl", "rich", "torch", "triton", "typer", "zstandard",
 }  # fmt: skip
 
 

@@ -6,6 +6,10 @@ from collections.abc import Iterable
 class Error(Exception):
     """The base of all kernelrig errors."""
 
+    def __str__(self) -> str:
+        """It can be stored and printed even if it names a file whose name is not UTF-8."""
+        return super().__str__().encode(errors="backslashreplace").decode()
+
 
 class ArgumentError(Error):
     """A value, name, type or size does not fit what it was given to."""

@@ -92,3 +92,8 @@ def test_a_binary_tells_which_kernels_may_sync_their_grid(arch):
         """
     (found,) = read_objects(build(text, "direct", arch=arch).code)
     assert {k.name for k in found.kernels if k.may_sync_grid} == {"direct", "indirect"}
+
+
+def test_blackwell_may_use_the_instructions_of_its_a_target():
+    text = '__global__ void k() { asm volatile("tcgen05.fence::before_thread_sync;"); }'
+    assert build(text, "k", arch="sm_100").arch == "sm_100a"

@@ -1,5 +1,8 @@
 """Compiling with the real hiprtc."""
 
+import shutil
+import subprocess
+
 import numpy as np
 import pytest
 import toolchains
@@ -177,3 +180,19 @@ def test_a_binary_tells_which_kernels_may_sync_their_grid():
         """
     (found,) = read_objects(build(text, "syncs").code)
     assert {k.name for k in found.kernels if k.may_sync_grid} == {"syncs"}
+
+
+def test_the_gate_reads_a_clock_that_does_not_wrap_on_gfx11(tmp_path):
+    if not shutil.which("llvm-objdump-19"):
+        pytest.skip("needs Debian's llvm-19")
+    source = kr.Source(support_kernels.FOLDER / "memory.h")
+    (tmp_path / "gate").write_bytes(build(source, "gate", arch="gfx1100", ON_CPU=False).code)
+    listing = subprocess.check_output(["llvm-objdump-19", "-d", tmp_path / "gate"], text=True)
+    assert "MSG_RTN_GET_REALTIME" in listing
+    assert "SHADER_CYCLES" not in listing
+
+
+def test_a_source_may_declare_its_own_8_bit_float():
+    text = "struct __hip_fp8_e4m3 { unsigned char bits; }; __global__ void k(const T* x) {}"
+    (signature,) = build(text, "k", T="float8_e4m3fn").kernels
+    assert signature.parameters[0].type.dtypes == ("float8_e4m3fn",)

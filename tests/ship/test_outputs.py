@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import zipfile
 import msgspec
 import pytest
 import shipped
+from tune.runs import command
 
 import kernelrig as kr
 from kernelrig.library import bundle
@@ -129,3 +131,21 @@ def test_an_unusable_name_is_refused(results, tmp_path, name):
     with pytest.raises(kr.ArgumentError):
         ship(results, tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "name", ["ops-1.x.whl", "ops-1..2.whl", "_ops.whl", "ops_.whl", "a__b.whl"]
+)
+def test_a_wheel_name_that_pip_would_refuse(results, tmp_path, name):
+    with pytest.raises(kr.ArgumentError, match=f"pip would refuse {name}"):
+        ship(results, tmp_path / name)
+    assert not [*tmp_path.iterdir()]
+
+
+def test_shipping_a_wheel_says_how_to_install_it(results, tmp_path):
+    folder = tmp_path / "my wheels"
+    *_, build, install = command(
+        "ship", results, "-o", folder / "ops-1.2+cu130.whl"
+    ).stderr.splitlines()
+    assert shlex.split(build)[:5] == ["pip", "wheel", "--no-deps", "--wheel-dir", str(folder)]
+    assert shlex.split(install)[2:] == ["--find-links", str(folder), *map(str, folder.iterdir())]

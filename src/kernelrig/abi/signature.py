@@ -111,7 +111,11 @@ class Binary(msgspec.Struct, frozen=True):
 
 def digest_of(*values: object) -> str:
     """The SHA-256 of plain data, the same on every machine."""
-    return hashlib.sha256(msgspec.msgpack.encode(values, order="deterministic")).hexdigest()
+    try:
+        data = msgspec.msgpack.encode(values, order="deterministic")
+    except UnicodeEncodeError:  # a path that is not UTF-8
+        data = ascii(msgspec.to_builtins(values, order="deterministic")).encode()
+    return hashlib.sha256(data).hexdigest()
 
 
 def with_c_offsets(parameters: Sequence[Parameter]) -> tuple[Parameter, ...]:

@@ -2,13 +2,16 @@
 
 import sys
 
-INTERRUPTED = 130
+from kernelrig import _startup
+
+INTERRUPTED = _startup.INTERRUPTED
 
 
 def main() -> None:
-    try:  # around the import too, which is most of a short command's time
-        from kernelrig.cli.app import run
+    from kernelrig.cli.app import run
 
+    try:
+        _startup.finish()
         run()
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

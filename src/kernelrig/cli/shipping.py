@@ -54,9 +54,12 @@ def ship(
 ) -> None:
     """Write the very binaries that were validated, with the table that selects among them."""
     from kernelrig.ship import ship as write  # its readers are slow to import
+    from kernelrig.ship import wheel
 
     loss = None if max_loss is None else _fraction(max_loss)
     shipment = write(results, output, max_variants=max_variants, max_loss=loss, key=key)
+    if shipment.files[0].suffix == ".whl":
+        complain(wheel.how_to_install(shipment.files[0]))
     for problem in shipment.left_out:
         complain(f"{problem.op} at {problem} is left out: it has no valid candidate to ship")
     if json:

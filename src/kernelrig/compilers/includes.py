@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelrig import _files
 from kernelrig.compilers.directives import Directive, directives_in
 from kernelrig.compilers.macro_includes import HEADER_NAME, Expansion, Macros
 from kernelrig.errors import ArgumentError
@@ -111,7 +112,8 @@ class Includes:
         return found
 
     def _rewrite(self, file: _File) -> str:
-        quoted = '"' + re.sub(r'(["\\])', r"\\\1", file.name).replace("\n", " ") + '"'
+        name = _files.as_utf8(file.name).replace("\n", " ")
+        quoted = '"' + re.sub(r'(["\\])', r"\\\1", name) + '"'
         pieces, copied, line = [f"#line 1 {quoted}\n"], 0, 1
         depth = grown_depth = 0  # the open #ifs, and how many of them have gained lines
         for directive in file.directives:

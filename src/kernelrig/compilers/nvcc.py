@@ -115,7 +115,7 @@ class _Nvcc:
         addresses = "".join(_ADDRESS.format(*each) for each in enumerate(expressions))
         files = {**headers, "kernel.cu": f'{text}#line 1 "<kernel names>"\n{addresses}'}
         for name, contents in files.items():
-            (path / name).write_text(contents, encoding="utf-8")
+            (path / name).write_text(contents, "utf-8", errors="surrogateescape")
         try:
             self._folder.run(*self._command, "--keep", "kernel.cu")
         except CompileError as error:

@@ -32,7 +32,7 @@ class Rtc:
             _encoded, (list(headers.values()), list(headers), expressions)
         )
         program = self.call(
-            "CreateProgram", text.encode(), b"kernel.cu", len(headers), contents, names
+            "CreateProgram", *_encoded([text]), b"kernel.cu", len(headers), contents, names
         )
         try:
             for expression in wanted:
@@ -62,4 +62,5 @@ class Rtc:
 
 
 def _encoded(texts: Sequence[str]) -> list[bytes]:
-    return [text.encode() for text in texts]
+    """A path in them keeps its bytes, even if they are not UTF-8."""
+    return [text.encode(errors="surrogateescape") for text in texts]

@@ -97,7 +97,8 @@ def _contents(root: str) -> _Contents:
     except OSError as error:
         raise ArgumentError(f"cannot read {error.filename}: {error.strerror}") from None
     if all(changed_ns < started_ns - _SETTLED_NS for _, changed_ns, *_ in stamps):
-        with contextlib.suppress(OSError):  # a full or read-only cache only costs time
+        # A full or read-only cache only costs time, as does a name that is not UTF-8.
+        with contextlib.suppress(OSError, UnicodeEncodeError):
             _files.write_atomically(_entry(stamps), msgspec.msgpack.encode(contents))
     return contents
 
@@ -112,7 +113,7 @@ def _entry(stamps: Sequence[_Stamp]) -> Path:
 
 def _walk(root: str) -> list[_Stamp]:
     """Follows links, but none back to a folder that it is in, and none into our own cache."""
-    cache = os.path.realpath(_files.cache_directory(""))
+    cache = os.path.realpath(_files.cache_root())
     unvisited, stamps, count = [(root, frozenset([root, cache]))], [], 0
     while unvisited:
         folder, around = unvisited.pop()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from kernelrig._files import write_atomically
+from kernelrig._files import as_utf8, write_atomically
 from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.report.exports import to_csv, to_t4
@@ -30,7 +30,7 @@ def write(results: PathLike, output: PathLike) -> list[Path]:
         if not found.problems:
             raise ArgumentError(f"{results} holds no results yet: tune with --results {results}")
         if suffix == ".html":
-            files = {path: render(found, store, Path(results).name).encode()}
+            files = {path: render(found, store, as_utf8(Path(results).name)).encode()}
         elif suffix == ".csv":
             files = {path: to_csv(found).encode()}
         elif suffix == ".json":

@@ -4,9 +4,13 @@ import base64
 import hashlib
 import io
 import re
+import shlex
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
+
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
 from kernelrig._version import VERSION
 from kernelrig.backends.traits import TRAITS
@@ -23,7 +27,26 @@ def name_and_version(path: Path) -> tuple[str, str]:
             f"name a wheel like my_ops.whl or my_ops-1.2.whl, with a hyphen only before its "
             f"version, got {path.name}"
         )
-    return match["name"], match["version"] or "0.1.0"
+    name, version = match["name"], match["version"] or "0.1.0"
+    try:
+        Version(version)
+        canonicalize_name(name, validate=True)
+        parse_wheel_filename(f"{name}-{version}-py3-none-any.whl")
+    except ValueError:
+        raise ArgumentError(
+            f"pip would refuse {path.name}: a version is like 1.2, 1.2rc1 or 1.2+cu130, and a name "
+            "has no underscore at either end, nor two in a row"
+        ) from None
+    return name, version
+
+
+def how_to_install(wheel: Path) -> str:
+    folder, file = shlex.quote(str(wheel.parent)), shlex.quote(str(wheel))
+    return (
+        "The wheel requires kernelrig, which is on no index. Build that beside it, then install:\n"
+        f"  pip wheel --no-deps --wheel-dir {folder} PATH/TO/KERNELRIG\n"
+        f"  pip install --find-links {folder} {file}"
+    )
 
 
 def tag_for(machines: Collection[str]) -> str:

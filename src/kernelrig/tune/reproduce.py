@@ -1,8 +1,11 @@
 """The command line that tries just one candidate again."""
 
+import os
 import shlex
+import string
 from pathlib import Path
 
+from kernelrig import _files
 from kernelrig.backends.protocol import DeviceInfo
 from kernelrig.ops.op import Problem
 from kernelrig.tune.options import Options
@@ -29,4 +32,13 @@ def command(problem: Problem, point: Point, device: DeviceInfo, options: Options
     words += ["--sanitize"] if options.sanitize else []
     words += ["--hot"] if options.hot else []
     words += ["--overlap"] if options.overlap else []
-    return shlex.join(words)
+    return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    """A path that is not UTF-8 is spelled byte by byte, as bash and zsh can read it."""
+    if _files.as_utf8(word) == word:
+        return shlex.quote(word)
+    plain = (string.ascii_letters + string.digits + "/._-:").encode()
+    spelled = (chr(byte) if byte in plain else f"\\x{byte:02x}" for byte in os.fsencode(word))
+    return f"$'{''.join(spelled)}'"

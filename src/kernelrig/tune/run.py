@@ -28,6 +28,7 @@ from kernelrig.tune.storage import history
 from kernelrig.tune.storage.store import Store
 from kernelrig.tune.workers import sanitizer
 from kernelrig.tune.workers.dask import dask_groups
+from kernelrig.tune.workers.hardware_lock import HardwareBusy
 from kernelrig.tune.workers.local import local_groups
 from kernelrig.tune.workers.messages import ProblemSetup
 from kernelrig.tune.workers.pickling import pickled_criteria
@@ -130,7 +131,7 @@ class _Tuner:
             result = self._later_rounds(problem, setup, result, stored[:1])
             if not self._budget.is_spent():
                 guard_advice.advise(context, state.target, result)
-        except DeviceMemoryError as error:
+        except (DeviceMemoryError, HardwareBusy) as error:
             self._done.append(replace(result, note=str(error)))
             return
         except KeyboardInterrupt:

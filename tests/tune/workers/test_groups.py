@@ -103,6 +103,20 @@ def test_models_on_a_cluster_never_mix_and_losing_all_is_an_error(client, two_mo
             tune.tune(op, {"n": 64}, scheduler=client.scheduler.address, progress=strike, **how)
 
 
+def test_a_lost_scheduler_is_one_line_of_error(client, best, tmp_path):
+    words = ["tune", OPS / "triple.py", *(f"--shape=n={n}" for n in range(64, 164))]
+    with (
+        workers_for(client, [best], tmp_path),
+        started("-m", "kernelrig", *words, "--scheduler", client.scheduler.address) as run,
+    ):
+        assert run.stderr.readline().startswith("[1/100]")
+        client.shutdown()
+        said = [line for line in run.stderr if not line.startswith("[")]
+        assert run.wait() == 2
+    assert len(said) == 1
+    assert said[0].endswith("the same command resumes the run\n")
+
+
 def test_models_on_this_machine_never_mix(two_models):
     op, how = kr.load_op(OPS / "faults.py"), {"plan": "sound", "config": {"BLOCK": 32}}
     assert_apart(tune.check(op, {"n": 64}, device=two_models, **how).problems, two_models)

@@ -10,10 +10,12 @@ from typing import Any, Concatenate
 from kernelrig.abi.signature import Binary
 from kernelrig.ops.building import BuiltPlan
 from kernelrig.plan.model import Plan
+from kernelrig.tune.budget import Budget
 from kernelrig.tune.options import Options
 from kernelrig.tune.results import Candidate
 from kernelrig.tune.storage.store import Store
 from kernelrig.tune.storage.stored_builds import StoredBuilds
+from kernelrig.tune.workers import hardware_lock
 from kernelrig.tune.workers.device_worker import DeviceWorker
 from kernelrig.tune.workers.group import WorkerGroup
 from kernelrig.tune.workers.packed_function import Built, PackedFunction
@@ -21,11 +23,14 @@ from kernelrig.tune.workers.process import Args, Reply
 
 ACTIVITY_LOG = logging.getLogger("kernelrig.tune")
 _ALIVE_CHECK_S = 2.0
+_LOCK_NOTICE_S = 2.0
+_LOCK_PATIENCE_S = 10.0  # runs that take turns wait less, and may finish their problem
 
 
 class RunContext:
     def __init__(self, workers: WorkerGroup, store: Store, options: Options) -> None:
         self.workers, self.store, self.options = workers, store, options
+        self._budget, self._announced_lock = Budget(options.budget_s), ""
         self.device = workers.info.device
         self.builds = StoredBuilds(workers, store, options.timeout_s, line_info=options.sanitize)
         self.functions: dict[str, PackedFunction] = {}  # by digest. The store holds no code
@@ -36,6 +41,19 @@ class RunContext:
         timeout_s = left_s if 0 < left_s < _ALIVE_CHECK_S else _ALIVE_CHECK_S
         if not wait(list(futures), timeout_s, FIRST_COMPLETED).done:
             self.workers.check_alive()
+            self._check_lock()
+
+    def _check_lock(self) -> None:
+        """Say once that another run holds the hardware, and stop waiting when the budget ends."""
+        if (request := hardware_lock.longest_wait()) is None:
+            return
+        waited_s, holder = time.monotonic() - request.since, f"another run holds {request.path}"
+        if waited_s > _LOCK_NOTICE_S and self._announced_lock != request.path:
+            self._announced_lock = request.path
+            detail = f"{holder}. Is it suspended?"
+            ACTIVITY_LOG.warning("waiting for %s", self.device.id, extra={"detail": detail})
+        if waited_s > _LOCK_PATIENCE_S and self._budget.is_spent():
+            raise hardware_lock.HardwareBusy(f"not finished within the budget: {holder}")
 
     def wait_for_all(self, futures: Iterable[Future[Any]]) -> None:
         for future in futures:

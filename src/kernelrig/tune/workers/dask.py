@@ -20,7 +20,7 @@ from kernelrig._version import VERSION
 from kernelrig.abi.signature import Binary
 from kernelrig.backends import host
 from kernelrig.compilers.unit import Unit
-from kernelrig.errors import DeviceError
+from kernelrig.errors import DeviceError, Error
 from kernelrig.tune.workers.compiler_pool import CompilerPool
 from kernelrig.tune.workers.device_worker import DeviceWorker
 from kernelrig.tune.workers.group import WorkerGroup
@@ -144,12 +144,12 @@ class _DaskGroup:
 def dask_groups(address: str, spec: str | None) -> Iterator[list[WorkerGroup]]:
     """A group for each model of device among the workers that are there now."""
     distributed = _extras.require("distributed", "cluster")
-    logging.getLogger("distributed.client").setLevel(logging.ERROR)
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # it logs tracebacks
     try:
         client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise DeviceError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-    with client:
+    with client, _reporting_loss(distributed, client, address):
         try:
             client.wait_for_workers(1, timeout=_WORKERS_S)
         except TimeoutError:
@@ -161,10 +161,21 @@ def dask_groups(address: str, spec: str | None) -> Iterator[list[WorkerGroup]]:
             worker: client.submit(_open, client.id, spec, workers=[worker], pure=False)
             for worker in client.nthreads()
         }
-        try:
-            yield _groups(client, spec, opening)
-        except (CancelledError, distributed.KilledWorker, distributed.comm.CommClosedError):
+        yield _groups(client, spec, opening)
+
+
+@contextlib.contextmanager
+def _reporting_loss(distributed: Any, client: Any, address: str) -> Iterator[None]:
+    """A client that has lost its scheduler fails in many ways, by what it was doing."""
+    losses = (CancelledError, distributed.KilledWorker, distributed.comm.CommClosedError)
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        if isinstance(error, losses) or client.status != "running":
             raise DeviceError(f"the cluster at {address} lost the work. {_RESUME}") from None
+        raise
 
 
 def _check_versions(worker: str, info: WorkerInfo) -> None:
