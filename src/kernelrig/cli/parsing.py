@@ -13,6 +13,8 @@ from kernelrig.ops.loading import load_op
 from kernelrig.ops.op import Op, Problem
 from kernelrig.plan.terms import Value
 from kernelrig.tune import recorded_calls
+from kernelrig.tune.api import Shape
+from kernelrig.tune.ranges.problems import problem_or_range
 
 
 def op_named(word: str) -> Op:
@@ -59,11 +61,27 @@ def _value(text: str) -> Value:
     return text
 
 
-def _problem(op: Op, shape: dict[str, Value]) -> Problem:
+def _size(name: str, value: Value) -> Value | range:
+    """`1..8192` is a range that includes both ends."""
+    if not isinstance(value, str):
+        return value
+    first, _, last = (_value(part) for part in value.partition(".."))
+    if not (isinstance(first, int) and isinstance(last, int)):
+        raise ArgumentError(
+            f"{name} is a whole number, or to tune for a range, like {name}=1..8192; got {value!r}"
+        )
+    return range(first, last + 1)
+
+
+def _problem(op: Op, given: dict[str, Value]) -> Shape:
+    interface = op._interface
+    numbers = [*interface.sizes, *(name for name, each in interface.statics.items() if not each)]
+    shape = {name: _size(name, v) if name in numbers else v for name, v in given.items()}
     try:
-        return op.problem(shape)
+        problem = problem_or_range(op, shape)
+        return problem if isinstance(problem, Problem) else shape
     except ArgumentError as error:
-        sizes = op._interface.sizes
+        sizes = interface.sizes
         if set(sizes) <= set(shape):
             raise
         example = ",".join(f"{name}=256" for name in sizes)
@@ -72,7 +90,7 @@ def _problem(op: Op, shape: dict[str, Value]) -> Problem:
 
 def problems(
     op: Op, shapes: Sequence[str], workload: Path | None, select: Sequence[str]
-) -> list[Problem]:
+) -> list[Shape]:
     found = [_problem(op, parse_values([shape])) for shape in shapes]
     if workload is None:
         if select:
@@ -88,4 +106,4 @@ def problems(
     read = suites.read_workload(workload)
     for skipped in read.skipped:
         complain(f"{workload}:{skipped.line}: skipped: {skipped.reason}")
-    return found + suites.problems_of(read.select(*select) if select else read)
+    return [*found, *suites.problems_of(read.select(*select) if select else read)]

@@ -196,7 +196,14 @@ def bench(
 )
 def tune(
     op: OpName,
-    shape: Shapes = None,
+    shape: Annotated[
+        Words,
+        Option(
+            "--shape",
+            metavar="N=V,...",
+            help="Sizes, statics and scalars. One size may be a range: m=1..8192. May repeat.",
+        ),
+    ] = None,
     workload: Workload = None,
     select: Select = None,
     results: Annotated[

@@ -1,7 +1,8 @@
 """`kernelrig ship` and `inspect`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import typer
@@ -11,6 +12,9 @@ from kernelrig.cli.output import Json, complain, print_json, print_table, say
 from kernelrig.errors import ArgumentError
 from kernelrig.plan.coverage import Coverage, larger_scalar
 from kernelrig.tune.results import format_values
+
+if TYPE_CHECKING:
+    from kernelrig.ship import Served
 
 app = typer.Typer()
 
@@ -25,12 +29,35 @@ def _fraction(text: str) -> float:
     return number / 100 if text.endswith("%") else number
 
 
-def _reach(coverage: Coverage | None) -> str:
+def _reach(coverage: Coverage | None, sizes: str | None) -> str:
     if coverage is None or "sizes" in coverage.failed:
         return "its own shape only"
     limits = [*coverage.failed, *(f"another {name}" for name in coverage.pinned)]
     limits += [*map(larger_scalar, coverage.capped), *(coverage.not_in_place or ())]
-    return "other shapes too" + (f", except: {', '.join(limits)}" if limits else "")
+    reach = f"{sizes}, and other shapes" if sizes else "other shapes too"
+    return reach + (f", except: {', '.join(limits)}" if limits else "")
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:.2f}x" if ratio >= 0.1 else f"{ratio:.2g}x"
+
+
+def _speedup(served: "Served") -> str | None:
+    if served.speedup is None:
+        return None
+    return f"{'slower: ' * served.loses_to_baseline}{_ratio(served.speedup)}"
+
+
+def _say_where_baselines_won(served: Sequence["Served"]) -> None:
+    for op in dict.fromkeys(each.problem.op for each in served if each.loses_to_baseline):
+        raced = [each for each in served if each.problem.op == op and each.speedup]
+        worst = min(raced, key=lambda each: each.speedup or 0)
+        say(
+            f"{op} is slower than its baseline on {sum(each.loses_to_baseline for each in raced)} "
+            f"of {len(raced)} problem(s), at worst {_ratio(worst.speedup or 0)} at "
+            f"{worst.problem}. With lib.{op}.otherwise = f, such calls go to f.",
+            "yellow",
+        )
 
 
 @app.command(epilog="Example: kernelrig ship runs.db -o ops.krig --max-loss 3%")
@@ -70,6 +97,10 @@ def ship(
                 "device": each.problem.device.name,
                 "shipped": each.candidate.to_json(),
                 "loss": each.loss,
+                "baseline_us": each.problem.baseline_us,
+                "speedup": each.speedup,
+                "loses_to_baseline": each.loses_to_baseline,
+                "sizes": each.sizes,
             }
             for each in shipment.served
         ]
@@ -84,7 +115,16 @@ def ship(
         )
         return
     print_table(
-        ["op", "problem", "device", "variant", ">µs", ">loss", "serves"],
+        [
+            "op",
+            "problem",
+            "device",
+            "variant",
+            ">µs",
+            ">loss to winner",
+            ">against baseline",
+            "serves",
+        ],
         [
             (
                 each.problem.op,
@@ -93,7 +133,8 @@ def ship(
                 each.candidate,
                 f"{each.candidate.time_us:.1f}",
                 f"{each.loss:.1%}",
-                _reach(each.candidate.coverage),
+                _speedup(each),
+                _reach(each.candidate.coverage, each.sizes),
             )
             for each in shipment.served
         ],
@@ -101,8 +142,9 @@ def ship(
     worst = max(each.loss for each in shipment.served)
     say(
         f"\nWrote {', '.join(map(str, shipment.files))}. Variants: {shipment.variants}; "
-        f"binaries: {shipment.binaries}; greatest loss: {worst:.1%}"
+        f"binaries: {shipment.binaries}; greatest loss to a winner: {worst:.1%}"
     )
+    _say_where_baselines_won(shipment.served)
 
 
 def _parameters(params: list[dict[str, Any]]) -> str:
@@ -136,10 +178,12 @@ def inspect(
             variant = op["variants"][row["variant"]]
             name = f"{variant['plan']} {format_values(variant['config'])}"
             role = "fallback" if row["fallback"] else "winner"
-            rows.append(
-                (format_values(row["values"]), variant["arch"], name, role, f"{row['time_us']:.1f}")
-            )
-        print_table(["tuned at", "arch", "variant", "role", ">µs"], rows)
+            sizes = "{size}={first}..{last}".format(**row["interval"]) if "interval" in row else ""
+            lead = f"{row['baseline_speedup']:.2f}x" if "baseline_speedup" in row else ""
+            tuned, time_us = format_values(row["values"]), f"{row['time_us']:.1f}"
+            rows.append((tuned, sizes, variant["arch"], name, role, time_us, lead))
+        headers = ["tuned at", "serves", "arch", "variant", "role", ">µs", ">baseline's lead"]
+        print_table(headers, rows)
         say("")
     print_table(
         [

@@ -7,7 +7,7 @@ from kernelrig.backends.protocol import Resources
 from kernelrig.cli.output import print_table, say
 from kernelrig.measure.resources import worst_of
 from kernelrig.plan.coverage import Coverage, larger_scalar
-from kernelrig.tune import Candidate, Compiled, ProblemResult, Results
+from kernelrig.tune import Candidate, Compiled, ProblemResult, RangeResult, Results
 from kernelrig.tune.results import format_values
 
 _RANKED = 10
@@ -59,6 +59,9 @@ def print_results(results: Results, *, timed: bool) -> None:
             _print_winners(problems)
         else:
             print_table(["problem", "candidates"], [(p, _tally(p)) for p in problems])
+        for each in results.ranges:
+            if each.problems[0].device.model == model:
+                _print_intervals(each)
         _print_kernels(problems, timed=timed)
         _print_remarks(problems)
 
@@ -97,6 +100,15 @@ def _print_winners(problems: Sequence[ProblemResult]) -> None:
         if all(p.baseline_us for p, _ in won):
             line += f"; baseline {sum(p.calls * (p.baseline_us or 0) for p, _ in won):,.1f} µs"
         say(line)
+
+
+def _print_intervals(found: RangeResult) -> None:
+    say(f"\nCrossovers for {found}", "bold")
+    rows = [
+        [f"{each.first}..{each.last}", each.winner, ", ".join(map(str, each.timed))]
+        for each in found.intervals
+    ]
+    print_table([found.size, "variant", "timed at"], rows)
 
 
 def _print_kernels(problems: Sequence[ProblemResult], *, timed: bool) -> None:

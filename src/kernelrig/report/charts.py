@@ -1,25 +1,31 @@
 """The page's charts, as Plotly figures: plain data, which the browser draws when it is in view."""
 
 import collections
-import html
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from kernelrig.measure.timing.result import Timing
 from kernelrig.plan import scratch
 from kernelrig.plan.model import CallStep, FillStep, LaunchStep, Plan, Step
+from kernelrig.report.figures import (
+    MAX_LABELS,
+    RULE_COLOUR,
+    Figure,
+    colour_at,
+    label_of,
+    log_axis,
+    rule_at,
+    text_of,
+    ticks_for,
+    titled_axis,
+)
 from kernelrig.tune.results import Candidate, ProblemResult
 
-Figure: TypeAlias = dict[str, Any]
 _Won: TypeAlias = Sequence[tuple[ProblemResult, Timing]]
 
-_COLOURS = ("#2f6fde", "#e8873a", "#1b9e77", "#8e62c9", "#d6567f", "#2aa7c4", "#a58a2d")
-_GOOD, _BAD, _RULE = "#1b9e77", "#d95f4b", "#5b6678"
-_MAX_LABELS = 16  # along an axis; past that, only hovering names things
-_MAX_LABEL = 36  # characters
+_GOOD, _BAD = "#1b9e77", "#d95f4b"
 _ROOFS_APART = 1.6  # each run measures the peaks anew, but those of two types differ twofold
 
 
@@ -27,53 +33,6 @@ class _Roof(NamedTuple):
     name: str
     x: tuple[float, float]
     y: tuple[float, float]
-
-
-def _text(*lines: object) -> str:
-    """Plotly reads tags in every label."""
-    return "<br>".join(html.escape(str(line), quote=False) for line in lines)
-
-
-def _label(name: object) -> str:
-    text = str(name)
-    return _text(text if len(text) <= _MAX_LABEL else f"{text[: _MAX_LABEL - 1]}…")
-
-
-def _colour(index: int) -> str:
-    return _COLOURS[index % len(_COLOURS)]
-
-
-def _axis(title: str, **more: object) -> dict[str, object]:
-    return {"title": {"text": _label(title)}, **more}
-
-
-def _log_axis(title: str, values: Sequence[float]) -> dict[str, object]:
-    """It spans `values` with a margin, so that charts of the same values have the same scale."""
-    low, high = math.log10(min(values)), math.log10(max(values))
-    decades = high - low
-    margin = max(0.1 * decades, 0.02)
-    step = {"nticks": 6} if decades < 0.8 else {"dtick": 1 if decades > 2.5 else "D2"}
-    return _axis(title, type="log", range=[low - margin, high + margin], tickformat=",.3~r", **step)
-
-
-def _ticks(names: Sequence[object], most: int = _MAX_LABELS) -> dict[str, object]:
-    """For things placed at 0, 1, 2 and so on, as their names may repeat."""
-    shown = range(0, len(names), math.ceil(len(names) / most))
-    labels = [_label(names[index]) for index in shown]
-    return {"tickvals": list(shown), "ticktext": labels, "showgrid": False}
-
-
-def _rule(axis: str, at: float, label: str) -> dict[str, object]:
-    """A dashed line across the chart."""
-    across = "y" if axis == "x" else "x"
-    ends = {f"{axis}0": at, f"{axis}1": at, f"{across}0": 0, f"{across}1": 1}
-    return {
-        "type": "line",
-        f"{across}ref": "paper",
-        **ends,
-        "line": {"color": _RULE, "width": 1.25, "dash": "dash"},
-        "label": {"text": label, "textposition": "end", "font": {"size": 11}},
-    }
 
 
 def _names(problems: Sequence[ProblemResult]) -> list[str]:
@@ -92,7 +51,7 @@ def winners(problems: Sequence[ProblemResult]) -> Figure | None:
     if not raced:
         return None
     raced.sort(key=lambda pair: -pair[1])
-    speedups, few = [speedup for _, speedup in raced], len(raced) <= _MAX_LABELS
+    speedups, few = [speedup for _, speedup in raced], len(raced) <= MAX_LABELS
     bars = {
         "type": "bar",
         "orientation": "h",
@@ -101,13 +60,15 @@ def winners(problems: Sequence[ProblemResult]) -> Figure | None:
         "y": list(range(len(raced))),
         "width": min(0.6, 0.15 * len(raced)) if few else 1,
         "marker": {"color": [_GOOD if speedup >= 1 else _BAD for speedup in speedups]},
-        "hovertext": [_text(p.op, p, p.best, f"{ratio:.2f}x the baseline") for p, ratio in raced],
+        "hovertext": [text_of(p.op, p, p.best, f"{ratio:.2f}x the baseline") for p, ratio in raced],
     }
-    names = _ticks(_names([p for p, _ in raced])) if few else _axis("problems", tickvals=[])
+    names = (
+        ticks_for(_names([p for p, _ in raced])) if few else titled_axis("problems", tickvals=[])
+    )
     layout = {
-        "xaxis": _log_axis("speedup over the baseline", [*speedups, 0.9, 1.1]),
+        "xaxis": log_axis("speedup over the baseline", [*speedups, 0.9, 1.1]),
         "yaxis": names | {"range": [len(raced) - 0.5, -0.5]},
-        "shapes": [_rule("x", 1, "")],
+        "shapes": [rule_at("x", 1, "")],
     }
     return {"data": [bars], "layout": layout}
 
@@ -152,13 +113,13 @@ def _under_roofs(
     won: _Won, points: Sequence[tuple[float, float]], roofs: Sequence[_Roof], across: str, up: str
 ) -> Figure:
     xs, ys = zip(*points, strict=True)
-    line = {"mode": "lines", "line": {"color": _RULE, "width": 1.5}, "hoverinfo": "skip"}
+    line = {"mode": "lines", "line": {"color": RULE_COLOUR, "width": 1.5}, "hoverinfo": "skip"}
     dots = {
         "x": xs,
         "y": ys,
         "mode": "markers",
-        "marker": {"color": _colour(0), "size": 9, "opacity": 0.8},
-        "hovertext": [_text(p.op, p, p.best, f"{timing.time_us:,.2f} µs") for p, timing in won],
+        "marker": {"color": colour_at(0), "size": 9, "opacity": 0.8},
+        "hovertext": [text_of(p.op, p, p.best, f"{timing.time_us:,.2f} µs") for p, timing in won],
     }
     labels = [
         {"x": np.log10(roof.x).mean(), "y": np.log10(roof.y).mean(), "text": roof.name}
@@ -166,8 +127,8 @@ def _under_roofs(
         for roof in roofs
     ]
     layout = {
-        "xaxis": _log_axis(across, [*xs, *(x for roof in roofs for x in roof.x)]),
-        "yaxis": _log_axis(up, [*ys, *(y for roof in roofs for y in roof.y)]),
+        "xaxis": log_axis(across, [*xs, *(x for roof in roofs for x in roof.x)]),
+        "yaxis": log_axis(up, [*ys, *(y for roof in roofs for y in roof.y)]),
         "annotations": labels,
     }
     return {"data": [*(line | {"x": r.x, "y": r.y} for r in roofs), dots], "layout": layout}
@@ -190,20 +151,22 @@ def spread(problem: ProblemResult) -> Figure | None:
     many = len(times_us) > 100
     data = [
         {
-            "name": _label(plan),
+            "name": label_of(plan),
             "mode": "markers",
             "x": [rank for rank, _, _ in timed],
             "y": [round(time_us, 4) for _, time_us, _ in timed],
-            "marker": {"color": _colour(index), "size": 4 if many else 9},
-            "hovertext": [_text(each, f"{time_us:,.2f} µs") for _, time_us, each in timed],
+            "marker": {"color": colour_at(index), "size": 4 if many else 9},
+            "hovertext": [text_of(each, f"{time_us:,.2f} µs") for _, time_us, each in timed],
         }
         for index, (plan, timed) in enumerate(plans.items())
     ]
     baselines = [problem.baseline_us] if problem.baseline_us else []
     layout = {
-        "xaxis": _axis("rank", showgrid=False, **({"dtick": 1} if len(times_us) < 12 else {})),
-        "yaxis": _log_axis("µs", times_us + baselines),
-        "shapes": [_rule("y", time_us, "baseline") for time_us in baselines],
+        "xaxis": titled_axis(
+            "rank", showgrid=False, **({"dtick": 1} if len(times_us) < 12 else {})
+        ),
+        "yaxis": log_axis("µs", times_us + baselines),
+        "shapes": [rule_at("y", time_us, "baseline") for time_us in baselines],
         "showlegend": True,
     }
     return {"data": data, "layout": layout}
@@ -213,15 +176,18 @@ def effects(problem: ProblemResult) -> list[Figure]:
     """For each tunable that varied within a plan, the times at each of its values."""
     figures = []
     for index, (plan, timed) in enumerate(_timed_by_plan(problem).items()):
-        axis = _log_axis("µs", [time_us for _, time_us, _ in timed])
+        axis = log_axis("µs", [time_us for _, time_us, _ in timed])
         for name in timed[0][2].config:
             by_value = collections.defaultdict(list)
             for _, time_us, candidate in timed:
                 by_value[candidate.config[name]].append(time_us)
             if len(by_value) > 1:
                 values = sorted(by_value, key=lambda value: (isinstance(value, str), value))
-                layout = {"xaxis": _axis(f"{name} in {plan}", **_ticks(values, 8)), "yaxis": axis}
-                data = _boxes(values, [by_value[value] for value in values], _colour(index))
+                layout = {
+                    "xaxis": titled_axis(f"{name} in {plan}", **ticks_for(values, 8)),
+                    "yaxis": axis,
+                }
+                data = _boxes(values, [by_value[value] for value in values], colour_at(index))
                 figures.append({"data": data, "layout": layout})
     return figures
 
@@ -235,7 +201,7 @@ def _boxes(values: Sequence[object], times_us: Sequence[list[float]], colour: st
     boxes |= {"type": "box", "x": places, "width": 0.35, "hoverinfo": "skip", "opacity": 0.55}
     best = {"x": places, "y": boxes["lowerfence"], "mode": "lines+markers"}
     best["hovertext"] = [
-        _text(value, f"best {row[0]:,.2f} µs", f"median {row[2]:,.2f} µs")
+        text_of(value, f"best {row[0]:,.2f} µs", f"median {row[2]:,.2f} µs")
         for value, row in zip(values, quantiles, strict=True)
     ]
     return [trace | {"line": {"color": colour, "width": 1.5}} for trace in (boxes, best)]
@@ -252,22 +218,22 @@ def workspace(plan: Plan, buffers: Sequence[scratch.Lifetime]) -> Figure:
         "width": [buffer.last - buffer.first + 0.94 for buffer in buffers],
         "base": [offset / unit_nbytes for offset in offsets],
         "y": [buffer.nbytes / unit_nbytes for buffer in buffers],
-        "text": [_label(buffer.name) for buffer in buffers],
+        "text": [label_of(buffer.name) for buffer in buffers],
         "textposition": "inside",
         "insidetextanchor": "middle",
         "textfont": {"color": "white"},
         "hovertext": [
-            _text(buffer.name, f"{buffer.nbytes:,} bytes at {offset:,}")
+            text_of(buffer.name, f"{buffer.nbytes:,} bytes at {offset:,}")
             for buffer, offset in zip(buffers, offsets, strict=True)
         ],
     }
-    colours = [_colour(index) for index in range(len(buffers))]
+    colours = [colour_at(index) for index in range(len(buffers))]
     # The outline keeps a buffer visible that is less than a pixel high.
     blocks["marker"] = {"color": colours, "opacity": 0.88, "line": {"color": colours, "width": 1.5}}
-    steps = _ticks([_step_name(step) for step in plan.steps], 2 * _MAX_LABELS)
+    steps = ticks_for([_step_name(step) for step in plan.steps], 2 * MAX_LABELS)
     axes = {
-        "xaxis": _axis("step", range=[-0.5, len(plan.steps) - 0.5], **steps),
-        "yaxis": _axis(f"offset, {unit}", rangemode="tozero"),
+        "xaxis": titled_axis("step", range=[-0.5, len(plan.steps) - 0.5], **steps),
+        "yaxis": titled_axis(f"offset, {unit}", rangemode="tozero"),
     }
     return {"data": [blocks], "layout": axes}
 

@@ -11,7 +11,8 @@ from kernelrig.measure.resources import worst_of
 from kernelrig.plan import scratch
 from kernelrig.plan.executable import environment
 from kernelrig.plan.model import Plan
-from kernelrig.report import charts
+from kernelrig.report import charts, range_chart
+from kernelrig.report.figures import Figure
 from kernelrig.tune.results import Candidate, ProblemResult, Results
 from kernelrig.tune.storage.store import Store
 
@@ -20,7 +21,7 @@ _MAX_CAUSES = 200  # of failure; the page says how many more there are
 
 @dataclass(frozen=True)
 class _Workspace:
-    figure: charts.Figure
+    figure: Figure
     nbytes: int
     unshared_nbytes: int
 
@@ -53,6 +54,8 @@ def render(results: Results, store: Store, title: str) -> str:
         causes=_causes(problems),
         max_causes=_MAX_CAUSES,
         charts=charts,
+        ranges=results.ranges,
+        time_against_size=range_chart.time_against_size,
         workspace_of=lambda problem: _workspace(problem, store),
         environment_of=_environment,
         worst_of=worst_of,

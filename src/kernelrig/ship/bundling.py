@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -13,27 +15,49 @@ from kernelrig.abi import targets
 from kernelrig.abi.signature import Binary
 from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError
-from kernelrig.library.bundle import Bundle, Entry, Row, Variant
+from kernelrig.library.bundle import Bundle, Entry, Interval, Row, Variant
 from kernelrig.plan.interface import Interface
 from kernelrig.plan.model import Plan, symbols_used
 from kernelrig.ship import pruning, versions
 from kernelrig.ship.staleness import Cause, LatestRun, in_order_of_time
+from kernelrig.tune.ranges.summary import assign, ranges_in, serves_other_sizes
 from kernelrig.tune.results import Candidate, Identity, ProblemResult
 from kernelrig.tune.storage import history
 from kernelrig.tune.storage.known_failures import FailureIndex
 from kernelrig.tune.storage.store import Store
+
+BASELINE_MARGIN = 1.02  # a baseline has won only if it was more than this many times as fast
 
 
 @dataclass(frozen=True)
 class Served:
     """A tuned problem, and what it gets. `loss` is against its winner, as a fraction.
 
-    That winner may be an `@op.candidate` function, which `problem` leaves out.
+    That winner may be an `@op.candidate` function, which `problem` leaves out. In a range, the
+    candidate is also the choice for the `sizes` around the problem's own, like "m=17..32".
     """
 
     problem: ProblemResult
     candidate: Candidate
     loss: float
+    sizes: str | None = None
+
+    @property
+    def speedup(self) -> float | None:
+        """Over the op's baseline, if one was timed."""
+        baseline_us, time_us = self.problem.baseline_us, self.candidate.time_us
+        return baseline_us / time_us if baseline_us and time_us else None
+
+    @property
+    def loses_to_baseline(self) -> bool:
+        """By over 2%. Such calls go to the shipped op's `otherwise`, if it has one."""
+        return _baseline_speedup(self.problem, self.candidate) is not None
+
+
+class _Choice(NamedTuple):
+    candidate: Candidate
+    interval: Interval | None = None
+    is_fallback: bool = False
 
 
 class Bundler:
@@ -114,8 +138,10 @@ class Bundler:
             kept = pruning.choose(alike, *self._limits) if self._limits != (None, None) else None
             index = FailureIndex([*alike, *(p for p in unsolved if p.device.hardware == hardware)])
             audited = {c.identity: c for p in alike for c in p.candidates if c._is_audited}
+            intervals = self._intervals(alike, index, kept)
             for problem in alike:
-                for rank, each in enumerate(_shipped(problem, kept)):
+                choices = _choices(problem, kept, intervals.get(history.problem_key(problem)))
+                for rank, (each, interval, is_fallback) in enumerate(choices):
                     if each.identity not in variants:
                         variants[each.identity] = self._variant(problem, each)
                     probed = replace(each, coverage=index.coverage(problem, each))
@@ -123,9 +149,34 @@ class Bundler:
                         problem, each if each._is_audited else audited.get(each.identity, each)
                     )
                     place = list(variants).index(each.identity)
-                    rows.append(self._row(problem, probed, place, is_fallback=rank > 0))
+                    if rank == 0:
+                        self._serve(problem, probed, interval)
+                    rows.append(
+                        self._row(problem, probed, place, interval, is_fallback=is_fallback)
+                    )
         keyed = _keyed_scalars(interface, list(variants.values()), rows)
         return Entry(interface, tuple(variants.values()), tuple(rows), keyed)
+
+    def _intervals(
+        self, problems: Sequence[ProblemResult], index: FailureIndex, kept: set[Identity] | None
+    ) -> dict[str, tuple[Candidate, Interval]]:
+        """By the key of each problem in a range: the choice for the sizes around it."""
+
+        def may_serve(size: str, problem: ProblemResult, candidate: Candidate) -> bool:
+            return (
+                (kept is None or candidate.identity in kept)
+                and serves_other_sizes(index.coverage(problem, candidate), size)
+                and self._outdated_by(problem, candidate) is None
+            )
+
+        return {
+            history.problem_key(problem): (candidate, Interval(sizes.size, first, last))
+            for sizes, inside in ranges_in(problems)
+            for problem, candidate, first, last in assign(
+                sizes.size, inside, functools.partial(may_serve, sizes.size)
+            )
+            if first < last
+        }
 
     def _note_doubts(self, problem: ProblemResult, candidate: Candidate) -> None:
         """Records of format 1, which name no source, are from before there was an audit."""
@@ -135,9 +186,14 @@ class Bundler:
         for text in doubts:
             self._doubts[problem.op, f"{candidate}: {text}"].append(problem)
 
-    def _serve(self, problem: ProblemResult, candidate: Candidate) -> None:
+    def _serve(
+        self, problem: ProblemResult, candidate: Candidate, interval: Interval | None
+    ) -> None:
         tuned = self._with_functions[history.problem_key(problem)]
-        self.served.append(Served(problem, candidate, loss := pruning.loss(tuned, candidate)))
+        loss = pruning.loss(tuned, candidate)
+        self.served.append(Served(problem, candidate, loss, str(interval) if interval else None))
+        if (cause := self._outdated_by(problem, candidate)) is not None:
+            self._outdated[problem.op, problem.device.name, cause].append(problem)
         if tuned.best and not tuned.best.can_ship:
             text = (
                 f"the winner, {tuned.best}, is a Python function and cannot ship: {candidate} "
@@ -146,13 +202,14 @@ class Bundler:
             self._doubts[problem.op, text].append(problem)
 
     def _row(
-        self, problem: ProblemResult, candidate: Candidate, variant: int, *, is_fallback: bool
+        self,
+        problem: ProblemResult,
+        candidate: Candidate,
+        variant: int,
+        interval: Interval | None,
+        *,
+        is_fallback: bool,
     ) -> Row:
-        cause = self._outdated_by(problem, candidate)
-        if not is_fallback:
-            self._serve(problem, candidate)
-            if cause is not None:
-                self._outdated[problem.op, problem.device.name, cause].append(problem)
         return Row(
             problem.values,
             variant,
@@ -160,7 +217,9 @@ class Bundler:
             candidate.time_us or 0.0,
             candidate.coverage,
             is_fallback,
-            outdated=cause is not None or msgspec.UNSET,
+            outdated=self._outdated_by(problem, candidate) is not None or msgspec.UNSET,
+            interval=interval or msgspec.UNSET,
+            baseline_speedup=_baseline_speedup(problem, candidate) or msgspec.UNSET,
         )
 
     def _variant(self, problem: ProblemResult, candidate: Candidate) -> Variant:
@@ -181,11 +240,22 @@ def _order(problem: ProblemResult) -> tuple[object, ...]:
     return problem.op, problem.device.hardware, values
 
 
-def _shipped(problem: ProblemResult, kept: set[Identity] | None) -> list[Candidate]:
-    """The candidate that serves the problem, then its fallbacks."""
+def _choices(
+    problem: ProblemResult, kept: set[Identity] | None, around: tuple[Candidate, Interval] | None
+) -> list[_Choice]:
+    """The candidate that serves the problem; any other for the sizes around; the fallbacks."""
     timed = [c for c in problem.candidates if c.timing and (kept is None or c.identity in kept)]
     general = [c for c in timed[1:] if c.coverage and "sizes" not in c.coverage.failed]
-    return [timed[0], *general]
+    choices = [_Choice(timed[0])]
+    if around is not None:
+        choices = [_Choice(*around)] if around[0] is timed[0] else [*choices, _Choice(*around)]
+    return choices + [_Choice(each, is_fallback=True) for each in general]
+
+
+def _baseline_speedup(problem: ProblemResult, candidate: Candidate) -> float | None:
+    """None unless the baseline won."""
+    speedup = (candidate.time_us or 0) / (problem.baseline_us or math.inf)
+    return speedup if speedup > BASELINE_MARGIN else None
 
 
 def _keyed_scalars(

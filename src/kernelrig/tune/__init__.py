@@ -3,6 +3,7 @@
 from kernelrig.tune.api import bench, check, tune
 from kernelrig.tune.offline import Compiled, compile_only
 from kernelrig.tune.options import Progress
+from kernelrig.tune.ranges.results import RangeInterval, RangeResult
 from kernelrig.tune.results import Candidate, ProblemResult, Results
 from kernelrig.tune.storage.store import load_results
 
@@ -11,6 +12,8 @@ __all__ = [
     "Compiled",
     "ProblemResult",
     "Progress",
+    "RangeInterval",
+    "RangeResult",
     "Results",
     "bench",
     "check",

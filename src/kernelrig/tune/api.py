@@ -12,6 +12,7 @@ from kernelrig.ops.arguments import plain_config
 from kernelrig.ops.op import Op, Problem
 from kernelrig.plan.terms import Value
 from kernelrig.tune.options import DEFAULT_TIMEOUT_S, Options, Progress, names_of
+from kernelrig.tune.ranges.problems import ProblemRange, problem_or_range
 from kernelrig.tune.results import Results
 from kernelrig.tune.run import run
 
@@ -20,7 +21,9 @@ Shapes: TypeAlias = Shape | Iterable[Shape]
 Devices: TypeAlias = Device | str | Sequence[Device | str] | None
 
 
-def _problems(op: Op, shapes: Shapes) -> list[Problem]:
+def _problems(
+    op: Op, shapes: Shapes, *, takes_ranges: bool = False
+) -> list[Problem | ProblemRange]:
     if not isinstance(op, Op):
         raise ArgumentError(f"expected a kr.Op, got {op!r:.60}: kr.load_op reads one from a file")
     listed = (
@@ -31,8 +34,15 @@ def _problems(op: Op, shapes: Shapes) -> list[Problem]:
             raise ArgumentError(f"a shape is a dict, such as {{'n': 1000}}, got {shape!r:.60}")
     if not listed:
         raise ArgumentError("there is no problem to run: give at least one shape")
-    problems = [shape if isinstance(shape, Problem) else op.problem(shape) for shape in listed]
+    problems = [
+        shape if isinstance(shape, Problem) else problem_or_range(op, shape) for shape in listed
+    ]
     for problem in problems:
+        if isinstance(problem, ProblemRange) and not takes_ranges:
+            sizes = problem.sizes
+            raise ArgumentError(
+                f"only tune takes a range: give single sizes, such as {sizes.size}={sizes.last}"
+            )
         problem.op._criteria.check_complete()
     return problems
 
@@ -136,6 +146,7 @@ def tune(
 ) -> Results:
     """Find the fastest valid configuration for each shape.
 
+    One size of a shape may be a `range`. Then it chooses sizes to time, and finds the crossovers.
     With a `results` file, nothing that it already holds is done again. `budget` is in seconds, for
     the whole run, and `max_candidates` is for each problem. `scheduler` is a Dask address.
     `overlap` lets a plan whose first launch has `pdl=True` start during its previous timed run.
@@ -154,4 +165,6 @@ def tune(
         timeout_s=timeout,
         progress=progress,
     )
-    return run(_problems(op, shapes), options, _specs(device), scheduler, results)
+    return run(
+        _problems(op, shapes, takes_ranges=True), options, _specs(device), scheduler, results
+    )

@@ -25,6 +25,12 @@ class Budget:
     def is_spent(self) -> bool:
         return self._clock() >= self._ends
 
+    def part(self, fraction: float) -> "Budget":
+        """A budget of its own, with that fraction of the time that is left."""
+        part, now = Budget(None, self._clock), self._clock()
+        part._ends = now + (self._ends - now) * fraction
+        return part
+
     def share(self, problems_left: int) -> Share:
         """That of the next problem. Up to half of it is kept for the rounds after screening."""
         now = self._clock()

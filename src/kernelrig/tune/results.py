@@ -14,6 +14,8 @@ from kernelrig.measure.timing.result import Timing
 from kernelrig.plan.coverage import Coverage
 from kernelrig.plan.interface import Interface
 from kernelrig.plan.terms import Value, Values
+from kernelrig.tune.ranges.problems import RangeRecord
+from kernelrig.tune.ranges.results import RangeResult
 
 Status: TypeAlias = Literal[
     "ok", "skipped", "compile_error", "wrong", "out_of_bounds", "crashed", "timeout"
@@ -117,6 +119,7 @@ class ProblemResult(msgspec.Struct, frozen=True):
     _known_failures: tuple[KnownFailure, ...] = msgspec.field(default=(), name="suspects")
     # For each plan that suited the device, a hash of its source. Format 1 has none.
     _source_digests: dict[str, str] | None = msgspec.field(default=None, name="sources")
+    _range: RangeRecord | None = msgspec.field(default=None, name="range")
 
     @property
     def _is_finished(self) -> bool:
@@ -171,8 +174,11 @@ class ProblemResult(msgspec.Struct, frozen=True):
 
 
 class Results(msgspec.Struct, frozen=True):
+    """The sizes that were timed for the `ranges` are among the `problems` too."""
+
     problems: tuple[ProblemResult, ...]
     interrupted: bool = False
+    ranges: tuple[RangeResult, ...] = ()
 
     def __repr__(self) -> str:
         count = sum(len(problem.candidates) for problem in self.problems)
@@ -196,7 +202,8 @@ class Results(msgspec.Struct, frozen=True):
 
     def to_json(self) -> dict[str, Any]:
         """The document that `--json` prints."""
-        return {"problems": [problem.to_json() for problem in self.problems]}
+        document = {"problems": [problem.to_json() for problem in self.problems]}
+        return document | ({"ranges": [r.to_json() for r in self.ranges]} if self.ranges else {})
 
     def rows(self) -> list[dict[str, Any]]:
         """One flat record for each candidate. Sizes and tunables have columns of their own."""

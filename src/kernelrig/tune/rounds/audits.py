@@ -1,6 +1,6 @@
 """Auditing the candidates of a problem that could ship, and replacing those that fail."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -15,11 +15,20 @@ from kernelrig.tune.workers.messages import Outcome, ProblemSetup
 
 
 class Audits:
-    """The audits so far. Each holds for all the configurations that have its identity."""
+    """The audits so far. Each holds for all the configurations that have its identity.
 
-    def __init__(self, context: RunContext, problem: Problem, setup: ProblemSetup) -> None:
+    Those that `passed` at another size of a range are not done again.
+    """
+
+    def __init__(
+        self,
+        context: RunContext,
+        problem: Problem,
+        setup: ProblemSetup,
+        passed: Mapping[Identity, Outcome] | None = None,
+    ) -> None:
         self._context, self._problem, self._setup = context, problem, setup
-        self._outcomes: dict[Identity, Outcome] = {}
+        self._outcomes: dict[Identity, Outcome] = dict(passed or {})
         self._run_now: set[Identity] = set()  # the others were stored by an earlier run
 
     def passes(self, candidate: Candidate) -> bool:
@@ -37,6 +46,9 @@ class Audits:
                     context.store.remember(key, outcome)
             self._outcomes[identity] = outcome
         return self._outcomes[identity].status == "ok"
+
+    def passed(self) -> dict[Identity, Outcome]:
+        return {key: each for key, each in self._outcomes.items() if each.status == "ok"}
 
     def fail(self, identity: Identity, outcome: Outcome) -> None:
         self._outcomes[identity] = outcome

@@ -41,8 +41,9 @@ class _Job:
 class Screening:
     """Candidates pass from `_compiling` to `_queued` to `_running`, as the `Schedule` allows.
 
-    `recent` are the winners of other problems, which the search tries first. `stored` are what an
-    earlier run chose for this one: they take part whatever the search, the limit and the budget.
+    `recent` are the winners of other problems, which the search tries first. `entrants`, such as
+    an earlier run's winner, take part whatever the search, the limit and the budget. Unless it
+    `is_search`, only they do.
     """
 
     def __init__(
@@ -54,7 +55,8 @@ class Screening:
         share: Share,
         *,
         recent: Sequence[Point],
-        stored: Sequence[Point],
+        entrants: Sequence[Point],
+        is_search: bool = True,
     ) -> None:
         self._context, self._target, self._problem, self._setup = context, target, problem, setup
         options, workers = context.options, context.workers
@@ -75,7 +77,10 @@ class Screening:
         )
         self._share, self._errors = share, PlanErrors(spaces)
         self._env = environment(problem.op._interface, problem.values, context.device)
-        self._stored = [point for point in stored if point.is_in(spaces)]
+        self._entrants = [point for point in entrants if point.is_in(spaces)]
+        if not is_search:
+            self._total = len(self._entrants)
+            self._schedule.close()
         self.candidates: list[Candidate] = []
         self._compiling: list[tuple[Point, Build]] = []
         self._queued: dict[str, _Job] = {}  # by the key of the outcome, like the next two
@@ -88,7 +93,7 @@ class Screening:
     def run(self, report: Callable[[Candidate | None, int, int], None]) -> None:
         """`report(candidate, done, total)` is called at the start, and as each candidate ends."""
         report(None, reported := 0, self._total)
-        for point in self._stored:
+        for point in self._entrants:
             self._start(point)
         while True:
             self._draw()
@@ -120,11 +125,11 @@ class Screening:
         return pending
 
     def _drop_waiting(self) -> None:
-        self._compiling = [each for each in self._compiling if each[0] in self._stored]
+        self._compiling = [each for each in self._compiling if each[0] in self._entrants]
         self._queued = {
             key: job
             for key, job in self._queued.items()
-            if any(point in self._stored for point in job.points)
+            if any(point in self._entrants for point in job.points)
         }
         needed = {future for _, build in self._compiling for future in build.futures}
         self._context.builds.cancel_all_but(needed)
@@ -138,7 +143,7 @@ class Screening:
             if (point := self._search.ask()) is None:
                 self._is_exhausted = True
                 schedule.close()
-            elif point in self._stored or self._start(point):
+            elif point in self._entrants or self._start(point):
                 schedule.admit()
             else:
                 schedule.reject()
@@ -199,7 +204,7 @@ class Screening:
             self._finish(point, failure.outcome, cached=failure.cached)
         except OpError as error:
             self._errors.failed(point, "checking", error)
-            self._schedule.reject(was_admitted=point not in self._stored)
+            self._schedule.reject(was_admitted=point not in self._entrants)
             self._finish(point, Outcome("compile_error", str(error)))
         else:
             self._errors.passed(point, "checking")

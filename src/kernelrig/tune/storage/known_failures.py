@@ -20,7 +20,7 @@ from kernelrig.tune.results import (
 )
 
 
-def _is_fault(candidate: Candidate) -> bool:
+def is_fault(candidate: Candidate) -> bool:
     """Whether its code misbehaved, as opposed to being slow or not compiling."""
     return candidate.status in ("wrong", "out_of_bounds", "crashed")
 
@@ -45,7 +45,7 @@ def _without_timeouts(candidate: Candidate) -> Candidate:
 
 def _failures_in(result: ProblemResult) -> Iterator[KnownFailure]:
     for each in result.candidates:
-        if _is_fault(each) or (each.coverage and _has_failures(each.coverage)):
+        if is_fault(each) or (each.coverage and _has_failures(each.coverage)):
             yield KnownFailure(each, result._revision)
     yield from result._known_failures  # last, so that a failure keeps its first wording
 
@@ -57,19 +57,19 @@ def carry_over(replaced: ProblemResult, kept: ProblemResult) -> ProblemResult:
     under a reference that has changed.
     """
     known = {
-        (each.candidate.identity, _is_fault(each.candidate), each.revision): each
+        (each.candidate.identity, is_fault(each.candidate), each.revision): each
         for each in (*kept._known_failures, *_failures_in(replaced))
     }
     passed = {each.identity for each in kept.candidates if each.status == "ok"}
     probed = {each.identity for each in kept.candidates if each.coverage}
     failures = []
     for failure in known.values():
-        if failure.candidate.identity not in (passed if _is_fault(failure.candidate) else probed):
+        if failure.candidate.identity not in (passed if is_fault(failure.candidate) else probed):
             failures.append(failure)
         elif not _has_changed(failure.revision, kept._revision):
             # With the revision of this run, a later change of the reference can be seen.
             failures.append(KnownFailure(_without_timeouts(failure.candidate), kept._revision))
-    faults = {f.candidate.identity: f.candidate for f in failures if _is_fault(f.candidate)}
+    faults = {f.candidate.identity: f.candidate for f in failures if is_fault(f.candidate)}
     judged = (
         _failed_earlier(each, faults[each.identity])
         if each.status == "ok" and each.identity in faults
@@ -101,7 +101,7 @@ class FailureIndex:
             for each in (*earlier, *problem.candidates):
                 if each.coverage:
                     self._probed[each.identity].append(each.coverage)
-                elif _is_fault(each):
+                elif is_fault(each):
                     self._faults[each.identity].append((problem, each.detail))
 
     def coverage(self, problem: ProblemResult, candidate: Candidate) -> Coverage | None:

@@ -15,6 +15,7 @@ from kernelrig.abi.signature import Binary
 from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError, Error, FormatError
 from kernelrig.plan.model import Plan
+from kernelrig.tune.ranges.summary import results_of
 from kernelrig.tune.results import ProblemResult, Results
 from kernelrig.tune.storage import history, schema
 
@@ -129,9 +130,8 @@ class Store:
     def record(self, result: ProblemResult) -> ProblemResult:
         """Store a run of a problem. Returns it with the failures of the runs that it replaces."""
         key, db = history.record_key(result), self._db
-        self._features |= _features.used_by(
-            (result.interface, *(c.coverage if c.can_ship else c for c in result.candidates))
-        )
+        candidates = (each.coverage if each.can_ship else each for each in result.candidates)
+        self._features |= _features.used_by((result.interface, result._range, *candidates))
         with self._writing():
             for earlier in schema.read_records(db, key):
                 if history.replaces(result, earlier.result):
@@ -155,7 +155,7 @@ class Store:
         runs: dict[str, list[ProblemResult]] = {}
         for each in self._records():
             runs.setdefault(history.record_key(each.result), []).append(each.result)
-        return Results(tuple(functools.reduce(history.merged, each) for each in runs.values()))
+        return results_of([functools.reduce(history.merged, each) for each in runs.values()])
 
 
 def load_results(path: PathLike) -> Results:

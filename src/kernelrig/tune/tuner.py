@@ -1,0 +1,195 @@
+"""Taking a problem through each round, on one model of device."""
+
+import functools
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from kernelrig._version import VERSION
+from kernelrig.abi.signature import digest_of
+from kernelrig.errors import CompileError, DeviceMemoryError
+from kernelrig.ops.building import Build, BuiltPlan
+from kernelrig.ops.op import Op, Problem
+from kernelrig.ops.planner import PlanDevice
+from kernelrig.tune.budget import Budget
+from kernelrig.tune.op_target import OpTarget
+from kernelrig.tune.options import Progress
+from kernelrig.tune.results import Candidate, ProblemResult, Revision
+from kernelrig.tune.rounds import coverage, finals, guard_advice
+from kernelrig.tune.rounds.audits import Audits
+from kernelrig.tune.rounds.context import RunContext
+from kernelrig.tune.rounds.screening import Screening
+from kernelrig.tune.search import Point
+from kernelrig.tune.storage import history
+from kernelrig.tune.workers import sanitizer
+from kernelrig.tune.workers.hardware_lock import HardwareBusy
+from kernelrig.tune.workers.messages import ProblemSetup
+from kernelrig.tune.workers.pickling import pickled_criteria
+
+_METHOD = 2  # raise it whenever validation or timing could give another answer
+_RECENT_WINNERS = 8
+_MAKER = f"kernelrig {VERSION} on {sys.implementation.cache_tag}"
+
+# From the result of screening, and that of an earlier run, to the problem's result.
+LaterRounds: TypeAlias = Callable[
+    [Problem, ProblemSetup, ProblemResult, ProblemResult | None], ProblemResult
+]
+
+
+class _OpState:
+    """What the problems of one op share."""
+
+    def __init__(self, op: Op, context: RunContext) -> None:
+        device, options = context.device, context.options
+        kind = PlanDevice(device.backend, device.arch, device.kind)
+        self.target = OpTarget(op, kind, options.plans, options.config)
+        self.fingerprint = op._criteria.fingerprint()
+        self.pickled_criteria = pickled_criteria(op)
+        self.recent_winners: list[Point] = []  # the latest first
+
+
+class Tuner:
+    """Runs problems on one model of device, and adds their results to `done`.
+
+    `stored` is the latest result with a winner that the results file has for each problem.
+    `total` is the most results that the run will have.
+    """
+
+    def __init__(
+        self, context: RunContext, stored: dict[str, ProblemResult], done: list[ProblemResult]
+    ) -> None:
+        self.context, self.stored, self.done, self.total = context, stored, done, 0
+        self._state_of = functools.cache(lambda op: _OpState(op, context))
+
+    def run(
+        self,
+        problem: Problem,
+        budget: Budget,
+        shares: int,
+        *,
+        entrants: Sequence[Point] = (),
+        is_search: bool = True,
+        later_rounds: LaterRounds | None = None,
+    ) -> ProblemResult:
+        """It gets one of so many `shares` of `budget`. `entrants` take part whatever that is."""
+        context, op = self.context, problem.op
+        result = ProblemResult(
+            op._interface,
+            problem.shape,
+            problem.values,
+            context.device,
+            context.workers.info.environment,
+            label=problem.label,
+            calls=problem.calls,
+            flops=op._criteria.count_flops(problem.values),
+            nbytes=op._criteria.count_nbytes(problem.values),
+        )
+        if budget.is_spent() and self.done:
+            self.done.append(replace(result, note="not reached within the budget"))
+            return self.done[-1]
+        state = self._state_of(op)
+        setup = self._setup(state, result)
+        revision = Revision(_MAKER, state.fingerprint, digest_of(setup.reference_plan))
+        result = replace(result, _revision=revision, _source_digests=state.target.source_digests)
+        earlier = self.stored.get(history.problem_key(result))
+        screening = Screening(
+            context,
+            state.target,
+            problem,
+            setup,
+            budget.share(shares),
+            recent=state.recent_winners,
+            entrants=list(dict.fromkeys([*_choices(earlier), *entrants])),
+            is_search=is_search,
+        )
+        try:
+            screening.run(functools.partial(self._report, problem))
+            result = replace(result, candidates=tuple(screening.candidates))
+            start = time.monotonic()
+            result = (later_rounds or self._later_rounds)(problem, setup, result, earlier)
+            budget.after_screening_s = time.monotonic() - start
+            if is_search and not budget.is_spent():
+                guard_advice.advise(context, state.target, result)
+        except (DeviceMemoryError, HardwareBusy) as error:
+            self.done.append(replace(result, note=str(error)))
+            return self.done[-1]
+        except KeyboardInterrupt:
+            so_far = tuple(finals.ranked(screening.candidates))
+            self._keep(replace(result, candidates=so_far, note="interrupted"))
+            raise
+        if result.best is not None:
+            winners = [Point.of(result.best.plan, result.best.config), *state.recent_winners]
+            state.recent_winners = list(dict.fromkeys(winners))[:_RECENT_WINNERS]
+        self._keep(result)
+        return self.done[-1]
+
+    def _later_rounds(
+        self,
+        problem: Problem,
+        setup: ProblemSetup,
+        result: ProblemResult,
+        earlier: ProblemResult | None,
+    ) -> ProblemResult:
+        context, winner = self.context, _choices(earlier)[:1]
+        audits = Audits(context, problem, setup)
+        candidates, baseline = finals.run_finals(
+            context, problem, setup, audits, result.candidates, winner
+        )
+        if context.options.probed:
+            candidates = coverage.probe(context, problem, setup, audits, candidates)
+        return replace(result, candidates=tuple(candidates), baseline=baseline)
+
+    def _keep(self, result: ProblemResult) -> None:
+        self.done.append(result)  # first, as Ctrl-C may come while it is written
+        self.done[-1] = self.context.store.record(result)
+
+    def _report(self, problem: Problem, candidate: Candidate | None, done: int, total: int) -> None:
+        if (listener := self.context.options.progress) is not None:
+            index = len(self.done)  # a range may come back to a size
+            listener(Progress(problem, index, max(self.total, index + 1), done, total, candidate))
+
+    def _setup(self, state: _OpState, result: ProblemResult) -> ProblemSetup:
+        options = self.context.options
+        reference_plan = self._build_reference_plan(state.target, result)
+        criteria = result.interface, state.fingerprint, reference_plan, options.data
+        criteria_key = digest_of(_METHOD, criteria, options.guard_pages, result.device.model)
+        timing = options.timed, options.hot, options.overlap, result.flops, result.nbytes
+        return ProblemSetup(
+            digest_of(criteria_key, result.values, timing, options.sanitize),
+            criteria_key,
+            state.pickled_criteria,
+            result.values,
+            options.data,
+            reference_plan,
+            options.timeout_s,
+            timed=options.timed,
+            hot=options.hot,
+            overlap=options.overlap,
+            guard_pages=options.guard_pages,
+            dump_folder=options.dump_folder,
+            sanitizer=sanitizer.require(result.device) if options.sanitize else None,
+            has_torch_functions="torch" in state.target.functions.values(),
+        )
+
+    def _build_reference_plan(self, target: OpTarget, result: ProblemResult) -> BuiltPlan | None:
+        if (trace := target.reference_trace(result.values)) is None:
+            return None
+        build = Build(trace, self.context.builds.compile)
+        self.context.wait_for_all(build.futures)
+        self.context.builds.store_finished()
+        try:
+            return build.result()
+        except CompileError as error:
+            raise CompileError(f"the reference plan does not compile: {error}") from None
+
+
+def _choices(earlier: ProblemResult | None) -> list[Point]:
+    """The best plan of an earlier run of a problem, its fallbacks, and a faster function."""
+    candidates = earlier._shippable().candidates if earlier else ()
+    chosen = [*candidates[:1], *(each for each in candidates[1:] if each.coverage)]
+    if earlier and earlier.best and not earlier.best.can_ship:
+        chosen.append(earlier.best)
+    return [Point.of(each.plan, each.config) for each in chosen]

@@ -1,0 +1,133 @@
+"""A range, from the command line to the shipped library."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from tune.runs import OPS, command
+
+import kernelrig as kr
+from kernelrig.tune.workers.device_worker import DeviceWorker
+
+STEPS, SIZES = OPS / "steps.py", {"n": range(10, 41)}
+
+
+@pytest.fixture(scope="module")
+def op():
+    return kr.load_op(STEPS)
+
+
+@pytest.fixture(scope="module")
+def tuned(best, tmp_path_factory):
+    """The file, and what the command printed."""
+    path = tmp_path_factory.mktemp("range") / "runs.db"
+    words = "--shape", "n=10..40", "--device", best.id, "--results", path
+    finished = command("tune", STEPS, *words, "--json")
+    assert finished.status == 0, finished.stderr
+    return path, json.loads(finished.stdout)
+
+
+def crossovers(found):
+    return [(each.first, each.last, each.winner.plan) for each in found.intervals]
+
+
+def test_it_finds_the_crossover_at_a_tile_edge_and_stores_it(tuned):
+    """The two fastest plans cannot serve an interval: one needs multiples, one is wrong at 32."""
+    path, document = tuned
+    (printed,), (stored,) = document["ranges"], kr.tune.load_results(path).ranges
+    assert crossovers(stored) == [(10, 24, "narrow"), (25, 40, "wide")]
+    assert printed == stored.to_json()
+    sizes = [problem["shape"]["n"] for problem in document["problems"]]
+    assert sizes == sorted(set(sizes))
+    assert {10, 16, 24, 32, 40} <= set(sizes)
+    for problem in stored.problems:
+        assert {"narrow", "wide"} <= {each.plan for each in problem.candidates if each.timing}
+
+
+def test_dispatch_follows_the_crossovers(best, tuned, tmp_path):
+    """By nearness, 25 would go to the winner of 24."""
+    steps = kr.load(kr.ship.ship(tuned[0], tmp_path / "ops.krig").files[0]).steps
+    for n in range(10, 41):
+        x = best.array(np.ones(n, np.float32))
+        assert steps.explain(x).startswith("narrow: " if n <= 24 else "wide: "), n
+        assert steps(x).numpy().tolist() == [2] * n
+    assert steps.explain(best.zeros(29)).startswith("wide: in range n=")
+    assert steps.explain(best.zeros(1000)).startswith("wide: nearest, tuned at n=40")
+
+
+def test_with_fewer_variants_the_intervals_are_worked_out_again(best, tuned, tmp_path):
+    shipment = kr.ship.ship(tuned[0], tmp_path / "ops.krig", max_variants=1)
+    (plan,) = {each.candidate.plan for each in shipment.served}
+    steps = kr.load(shipment.files[0]).steps
+    assert all(steps.explain(best.zeros(n)).startswith(f"{plan}: in range") for n in (11, 39))
+
+
+def test_a_second_run_has_nothing_left_to_do(best, op, tuned, tmp_path, monkeypatch):
+    path = shutil.copy(tuned[0], tmp_path)
+    before = kr.ship.ship(path, tmp_path / "ops.krig").files[0].read_bytes()
+    monkeypatch.setattr(DeviceWorker, "_prepared_for", None)
+    again = kr.tune.tune(op, SIZES, device=best, results=path)
+    assert json.loads(json.dumps(again.to_json()["ranges"])) == tuned[1]["ranges"]
+    assert kr.ship.ship(path, tmp_path / "ops.krig").files[0].read_bytes() == before
+
+
+def test_a_run_that_was_cut_short_resumes(best, op, tmp_path):
+    def interrupt(progress):
+        if progress.index == 2:
+            raise KeyboardInterrupt
+
+    options = {"device": best, "plan": ["narrow", "wide"], "results": tmp_path / "runs.db"}
+    spent = kr.tune.tune(op, SIZES, budget=0.001, **options)
+    assert [(p.shape["n"], p.note) for p in spent.problems] == [
+        (10, None),
+        (40, "not reached within the budget"),
+    ]
+    stopped = kr.tune.tune(op, SIZES, progress=interrupt, **options)
+    assert stopped.interrupted
+    assert [p.shape["n"] for p in stopped.problems if p.best] == [10, 40]
+    (found,) = kr.tune.tune(op, SIZES, **options).ranges
+    assert crossovers(found) == [(10, 24, "narrow"), (25, 40, "wide")]
+    assert all(each.cached for each in found.problems[-1].candidates)
+
+
+def test_without_a_results_file_it_prints_the_crossovers(best):
+    plans = "--plan", "narrow", "--plan", "wide"
+    printed = command("tune", STEPS, "--shape", "n=23..25", "--device", best.id, *plans).stdout
+    lines = printed.partition("Crossovers for n=23..25\n")[2].splitlines()
+    assert [line.split()[:2] for line in lines[1:3]] == [["23..24", "narrow"], ["25..25", "wide"]]
+
+
+@pytest.mark.parametrize(
+    ("verb", "shape", "message"),
+    [
+        ("tune", "m=1..8,n=1..8,k=8", "one size of a shape may be a range, got m and n"),
+        ("tune", "m=9..8,n=8,k=8", "the range m=9..8 is empty"),
+        ("tune", "m=-1..8,n=8,k=8", "m is a whole number from 0 up, got -1"),
+        ("tune", f"m=1..{2**63},n=8,k=8", "m is a whole number from 0 up"),
+        *(
+            ("tune", f"m={each},n=8,k=8", "like m=1..8192")
+            for each in ("1-8", "1...8", "1..", "1:8")
+        ),
+        ("tune", "m=1..8", "needs a value for k, n"),
+        ("check", "m=1..8,n=8,k=8", "only tune takes a range"),
+        ("bench", "m=1..8,n=8,k=8", "only tune takes a range"),
+    ],
+)
+def test_a_bad_range_is_refused_with_its_cause(verb, shape, message):
+    finished = command(verb, "gemm", "--shape", shape)
+    assert finished.status == 2
+    assert message in finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [
+        ({"m": range(8, 65, 8)}, "its step is 1, got 8"),
+        ({"m": 8, "alpha": range(3)}, "alpha cannot be a range"),
+        ({"m": 8, "mm": range(1, 3)}, "did you mean 'm'"),
+    ],
+)
+def test_a_bad_python_range_is_refused(shape, message):
+    with pytest.raises(kr.ArgumentError, match=message):
+        kr.tune.tune(kr.suites.builtin("gemm"), {"n": 8, "k": 8, **shape})
