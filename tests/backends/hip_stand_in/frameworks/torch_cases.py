@@ -75,7 +75,9 @@ def aligned():
 
 
 def forbid_python(op):
-    op._call_checked = lambda *_, **__: pytest.fail("it left C")
+    """Before torch 2.10, only Python can read a tensor that requires gradients."""
+    if hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        op._call_checked = lambda *_, **__: pytest.fail("it left C")
 
 
 @pytest.mark.parametrize("how", ["out", "in place", "wrapped", "registered"])
@@ -229,9 +231,25 @@ def test_a_view_of_freed_storage_is_refused(dev, runtime):
     whole.untyped_storage().resize_(0)
     runtime.take()
     for call in (copy, lambda x: touch(x, grid=1, block=1)):
-        with pytest.raises(kr.ArgumentError, match="has no memory"):
+        with pytest.raises(kr.ArgumentError, match=r"has no memory|storage of size 0"):
             call(part)
     assert runtime.take() == []
+
+
+def test_a_slice_of_a_dtensor_is_refused():
+    tensors = pytest.importorskip("torch.distributed.tensor")
+    if not hasattr(tensors, "DTensor"):
+        pytest.skip("needs torch 2.5")
+    store = pytest.importorskip("torch.testing._internal.distributed.fake_pg").FakeStore()
+    torch.distributed.init_process_group("fake", store=store, rank=0, world_size=1)
+    try:
+        mesh = tensors.init_device_mesh("cpu", (1,))
+        part = tensors.DTensor.from_local(torch.ones(4, 8), mesh, [tensors.Replicate()])[2:]
+        with pytest.raises(kr.ArgumentError, match=r"no memory|cannot be shared"):
+            same()(part)
+        assert same()(part.to_local()).tolist() == [[1] * 8] * 2
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 def test_torch_is_told_of_each_tensor_that_a_given_stream_uses(dev, monkeypatch):
