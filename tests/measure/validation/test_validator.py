@@ -157,6 +157,13 @@ def test_patterns_are_seeded_and_of_the_type(dtype):
         assert (a.tobytes() == c.tobytes()) == (name in ("serial", "zeros"))
 
 
+def test_a_long_pattern_repeats_out_of_step_with_its_rows():
+    rng, dtype = np.random.default_rng(0), np.dtype("float16")
+    rows = patterns.generate("random", rng, (1024, 4096), dtype, np.abs)
+    assert len({row.tobytes() for row in rows}) == 1024
+    assert rows.min() >= 0
+
+
 @pytest.mark.parametrize(
     "dtype", ["bool", "int64", "float16", "float8_e5m2", "float64", "complex64"]
 )

@@ -1,7 +1,8 @@
 """Making a problem's inputs on the host, from the op's own function and from patterns."""
 
+import functools
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,19 +42,24 @@ def make_inputs(criteria: Criteria, values: Values, data: Data) -> Inputs:
     for name, layout in layouts.items():
         rng = np.random.default_rng([data.seed, zlib.crc32(name.encode())])
         array = given.get(name, data.pattern)
-        if isinstance(array, str):
-            array = _generate(array, rng, layout)
-        is_float = kind_of(layout.dtype) in ("float", "complex")
-        with np.errstate(over="ignore", invalid="ignore"):
-            if is_float and name not in given and data.scale != 1:
-                array = _times(array, data.scale)
-            if is_float and data.perturbed:
-                step = float(ml_dtypes.finfo(layout.dtype).eps)
-                array = _times(array, 1 + rng.choice([-step, step], array.shape))
-            if data.narrowed and (is_float or name not in given):  # given integers may be indices
-                array = _narrowed(array)
-        arrays[name] = array
+        adjust = functools.partial(_adjusted, data=data, rng=rng, is_given=name in given)
+        arrays[name] = (
+            _generate(array, rng, layout, adjust) if isinstance(array, str) else adjust(array)
+        )
     return Inputs(arrays, frozenset(given))
+
+
+def _adjusted(array: HostArray, data: Data, rng: np.random.Generator, is_given: bool) -> HostArray:
+    is_float = kind_of(array.dtype) in ("float", "complex")
+    with np.errstate(over="ignore", invalid="ignore"):
+        if is_float and not is_given and data.scale != 1:
+            array = _times(array, data.scale)
+        if is_float and data.perturbed:
+            step = float(ml_dtypes.finfo(array.dtype).eps)
+            array = _times(array, 1 + rng.choice([-step, step], array.shape))
+        if data.narrowed and (is_float or not is_given):  # given integers may be indices
+            array = _narrowed(array)
+    return array
 
 
 def _given(
@@ -85,11 +91,16 @@ def _fitted(name: str, value: Any, layout: ArrayLayout) -> HostArray | str:
     return converted
 
 
-def _generate(pattern: str, rng: np.random.Generator, layout: ArrayLayout) -> HostArray:
+def _generate(
+    pattern: str,
+    rng: np.random.Generator,
+    layout: ArrayLayout,
+    adjust: Callable[[HostArray], HostArray],
+) -> HostArray:
     """In the order of memory, so that a large transposed array needs no transposing to upload."""
     order = np.argsort(layout.strides, kind="stable")[::-1]
     shape = tuple(layout.shape[axis] for axis in order)
-    return patterns.generate(pattern, rng, shape, layout.dtype).transpose(np.argsort(order))
+    return patterns.generate(pattern, rng, shape, layout.dtype, adjust).transpose(np.argsort(order))
 
 
 def _widened(array: HostArray) -> HostArray:

@@ -11,7 +11,9 @@ from kernelrig.abi.dtypes import DType, HostArray, kind_of, limits
 from kernelrig.errors import unknown
 from kernelrig.memory.strides import Shape
 
-_PERIOD = 16_777_259  # a prime: longer arrays repeat, out of step with any row
+# Longer arrays repeat. Both are primes, so the repeats are out of step with any row. Types of up to
+# 16 bits have few values anyway, and NumPy converts to them slowly.
+_PERIOD, _NARROW_PERIOD = 16_777_259, 1_048_583
 _Pattern: TypeAlias = Callable[[np.random.Generator, int, DType], HostArray]
 
 
@@ -80,11 +82,17 @@ def check_name(pattern: str) -> None:
         raise unknown("pattern", pattern, _PATTERNS)
 
 
-def generate(pattern: str, rng: np.random.Generator, shape: Shape, dtype: DType) -> HostArray:
+def generate(
+    pattern: str,
+    rng: np.random.Generator,
+    shape: Shape,
+    dtype: DType,
+    adjust: Callable[[HostArray], HostArray] = np.asarray,
+) -> HostArray:
+    """`adjust` changes the values before they are repeated, which costs less than after."""
     check_name(pattern)
-    if kind_of(dtype) == "complex":
-        lane = np.zeros((), dtype).real.dtype
-        return generate(pattern, rng, (*shape, 2), lane).view(dtype).reshape(shape)
-    count = math.prod(shape)
-    values = _PATTERNS[pattern](rng, min(count, _PERIOD), dtype).astype(dtype, copy=False)
-    return values.reshape(shape) if count == values.size else np.resize(values, shape)
+    count, lane = math.prod(shape), np.zeros((), dtype).real.dtype
+    period = min(count, _PERIOD if dtype.itemsize > 2 else _NARROW_PERIOD)
+    lanes = _PATTERNS[pattern](rng, period * dtype.itemsize // lane.itemsize, lane)
+    values = adjust(lanes.astype(lane, copy=False).view(dtype))
+    return values.reshape(shape) if count == period else np.resize(values, shape)
