@@ -47,6 +47,7 @@ def test_an_absent_array_moves_no_bytes():
 
 
 def test_the_report_names_what_is_absent(tuned, tmp_path):
+    pytest.importorskip("plotly")
     assert command("report", tuned[0], "-o", tmp_path / "report.html").status == 0
     assert "rows=6,n=5,bias=none" in (tmp_path / "report.html").read_text()
 

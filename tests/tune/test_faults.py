@@ -95,9 +95,10 @@ def test_a_fault_of_the_op_is_reported_once_with_its_line(best, tmp_path, old, n
 
 
 def count_valid(results):
+    """The candidates that were timed. Audits and probes are stored with no time."""
     try:
         with closing(sqlite3.connect(f"{results.as_uri()}?mode=ro", uri=True)) as db:
-            query = """SELECT count(*) FROM facts WHERE json LIKE '{"status":"ok"%'"""
+            query = """SELECT count(*) FROM facts WHERE json LIKE '{"status":"ok","timing"%'"""
             return db.execute(query).fetchone()[0]
     except sqlite3.OperationalError:  # not made yet
         return 0

@@ -71,6 +71,7 @@ def test_the_table_says_what_would_ship(folder, problem):
 
 
 def test_the_reports_mark_them(folder, tmp_path):
+    pytest.importorskip("plotly")
     for name in ("page.html", "rows.csv"):
         assert command("report", folder / "runs.db", "-o", tmp_path / name).status == 0
     assert ">cannot ship</span>" in (tmp_path / "page.html").read_text()
