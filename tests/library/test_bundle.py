@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernelrig as kr
-from kernelrig.library import bundle
+from kernelrig.library import bundle, ranking
 
 SAMPLE = Path(__file__).parents[1] / "formats/samples/format1_small.krig"  # examples/from_c, sm_90
 
@@ -111,27 +111,6 @@ def test_amd_target_features_decide_which_code_runs(best, arch, expected):
     rows = tuple(replace(entry.rows[0], variant=index) for index in range(len(archs)))
     ops = (replace(entry, variants=variants, rows=rows),)
     op = kr.load(bundle.encode(replace(contents, ops=ops))).scale
-    card = kr.Device(replace(best.info, backend="hip", arch=arch))  # never opened
-    assert [archs[row.variant] for row in op._rows_for(card)] == expected
-
-
-def with_row(**changes):
-    contents, replace = bundle.decode(SAMPLE.read_bytes(), ""), msgspec.structs.replace
-    (entry,) = contents.ops
-    entry = replace(entry, rows=(replace(entry.rows[0], **changes),))
-    return bundle.encode(replace(contents, ops=(entry,)))
-
-
-def test_an_interval_is_a_feature_and_a_faster_baseline_is_none():
-    """A reader that ignores the baseline still chooses the same variants."""
-    ranged = with_row(interval=bundle.Interval("n", 17, 32))
-    assert msgspec.msgpack.decode(ranged[52:])["features"] == ["ranges"]
-    assert bundle.decode(ranged, "").ops[0].rows[0].bounds("n") == (17, 32)
-    document = kr.inspect(with_row(baseline_speedup=1.35))
-    assert (document["format"], document["ops"][0]["table"][0]["baseline_speedup"]) == (1, 1.35)
-
-
-@pytest.mark.parametrize("bad", [("factor", 1, 2), ("n", 2, 1), ("n", -1, 1), ("n", 1, 2**63)])
-def test_an_interval_must_be_of_a_size_and_not_empty(bad):
-    with pytest.raises(kr.FormatError, match="damaged"):
-        kr.load(with_row(interval=bundle.Interval(*bad)))
+    ranks = ranking.row_ranks(op._entry, replace(best.info, backend="hip", arch=arch))
+    ranked = sorted(zip(ranks, archs, strict=True), reverse=True)
+    assert [each for rank, each in ranked if rank >= 0] == expected

@@ -11,7 +11,6 @@ import shipped
 
 import kernelrig as kr
 from kernelrig.library import dispatch
-from kernelrig.library.dispatch import distance
 from kernelrig.plan import call
 
 
@@ -38,11 +37,6 @@ def test_the_nearest_variant_whose_guards_hold_serves(device, lib, shape, factor
     assert lib.scale.explain(x, factor).startswith(chosen)
     for _ in range(2):
         np.testing.assert_array_equal(lib.scale(x, factor).numpy(), factor * host)
-
-
-def test_nearness_goes_by_the_ratio_of_each_axis():
-    tall, square, less_tall = {"m": 4096, "n": 16}, {"m": 256, "n": 256}, {"m": 1024, "n": 8}
-    assert distance("mn", tall, less_tall) < distance("mn", tall, square)
 
 
 def test_a_variant_that_forgot_a_guard_serves_only_its_own_size(device, lib):
@@ -98,8 +92,7 @@ def test_threads_may_call_at_once(device, lib):
         assert list(threads.map(work, [1, 2, 3, 4])) == [{1}, {2}, {3}, {4}]
 
 
-def test_memory_does_not_grow_with_the_number_of_shapes(best, tmp_path, monkeypatch):
-    monkeypatch.setattr(call, "CACHED_CALLS", 32)
+def test_memory_does_not_grow_with_the_number_of_shapes(best, tmp_path):
     lib = kr.load(kr.ship.ship(shipped.results(best), tmp_path / "ops.krig").files[0])
     whole, used = best.zeros((1000, 1)), []
     tracemalloc.start()
@@ -109,7 +102,7 @@ def test_memory_does_not_grow_with_the_number_of_shapes(best, tmp_path, monkeypa
         gc.collect()
         used.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert used[1] - used[0] < 30_000  # a kept call takes over 2,000 bytes
+    assert used[1] - used[0] < 30_000  # 100 bytes a shape
 
 
 def test_torch_gives_the_memory_and_the_stream(gpu, torch, monkeypatch):

@@ -8,7 +8,7 @@ import shipped
 from portable import source
 
 import kernelrig as kr
-from kernelrig.plan.executable import environment
+from kernelrig.memory.array import DeviceArray
 
 KERNELS = source("""
 KERNEL reverse(GLOBAL const float* x, GLOBAL float* y, int n) {
@@ -94,20 +94,20 @@ def test_a_stride_of_0_has_its_own_probe(best, tmp_path, careless):
 
 
 @pytest.mark.parametrize(
-    ("tuned", "called", "bits"), [(64, 2**31, None), (64, 2**31 + 1, 31), (2**32, 2**33, 32)]
+    ("tuned", "called", "bits"),
+    [(64, 2**31, None), (64, 2**31 + 1, 31), (2**32, 2**32, None), (2**32, 2**33, 32)],
 )
 def test_an_array_past_a_32_bit_index_warns_unless_one_was_tuned(
     best, tmp_path, tuned, called, bits
 ):
-    op = kr.load(kr.ship.ship(shipped.results(best), tmp_path / "ops.krig").files[0]).forgetful
-    row = op._entry.rows[0]
-    row.values["n"] = tuned
-    env = environment(op._interface, row.values | {"n": called}, best.info)
-    doubts = list(op._doubts(row, env))
+    last = library_of(best, tmp_path, last_element(), {"n": 64})
+    last._entry.rows[0].values["n"] = tuned
+    never_read = DeviceArray(best, best.zeros(1)._span, (called,), np.dtype(np.uint8))
+    doubts = last.explain(never_read).split("; ")[1:]
     assert [f"over 2^{bits} elements" in each for each in doubts] == [True] * bool(bits)
 
 
-def test_a_real_call_past_2_to_the_31_warns_once(gpu, tmp_path):
+def last_element():
     text = "KERNEL last(GLOBAL const unsigned char* x, GLOBAL int* y, long n) { *y = x[n - 1]; }"
     op = kr.Op("last", source(text), args={"x": kr.In("uint8", "n"), "y": kr.Out("int32", 1)})
     op.reference()(lambda x: x[-1])
@@ -117,7 +117,12 @@ def test_a_real_call_past_2_to_the_31_warns_once(gpu, tmp_path):
         p.require(n > 0)
         p.launch("last", x, y, n, grid=1, block=1)
 
-    last, x = library_of(gpu, tmp_path, op, {"n": 64}), gpu.zeros(2**31 + 9, "uint8")
+    return op
+
+
+def test_a_real_call_past_2_to_the_31_warns_once(gpu, tmp_path):
+    last = library_of(gpu, tmp_path, last_element(), {"n": 64})
+    x = gpu.zeros(2**31 + 9, "uint8")
     with pytest.warns(RuntimeWarning, match="tune the op at such a size") as seen:
         assert [last(each).numpy()[0] for each in (x, x, x[1:])] == [0, 0, 0]
     assert len(seen) == 1

@@ -115,7 +115,6 @@ def test_only_a_scalar_that_shapes_the_program_is_keyed(best):
     assert put._keyed == {"b", "u"}
     for a in range(50):
         assert put(y, a, 1, 1, 2).numpy()[0] == a * a
-    assert put._resolve.cache_info().currsize <= 2
     with pytest.raises(kr.NoVariantError, match=r"needs b \* 2 > 1"):
         put(y, 1, 0.5, 1, 2)
 

@@ -16,20 +16,30 @@ def offsets(shape, strides):
     return [int(np.dot(index, strides)) for index in np.ndindex(shape)]
 
 
+@pytest.fixture(scope="module")
+def rows():
+    op = kr.Op(
+        "rows", args={"x": kr.In("uint8", "*m", 2, strides=("ld", 1)), "y": kr.Out("uint8", 1)}
+    )
+    op.plan()(lambda p, y: p.fill(y, 0))
+    return op.build()
+
+
 @settings(derandomize=True, deadline=None, max_examples=400)
 @given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from([0, 2, 4, 6, 12])), max_size=3))
-def test_axes_collapse_exactly_where_one_stride_reaches_the_same_rows(axes):
+def test_axes_collapse_exactly_where_one_stride_reaches_the_same_rows(best, rows, axes):
     shape, strides = zip(*axes, (2, 1), strict=True)
     array, leading = ArrayLayout(np.dtype("u1"), shape, strides), LeadingAxes()
+    x = best.empty(128, "uint8").window(0, shape, "uint8", strides)
     if len(set(np.diff(offsets(shape, strides)[::2]))) > 1:
         with pytest.raises(kr.ArgumentError, match="must collapse to one stride"):
-            leading.collapsed(SPEC, array)
+            rows(x)
         return
     collapsed = leading.collapsed(SPEC, array)
-    expanded = leading.expanded(SPEC, collapsed)
-    assert (collapsed.shape, expanded.shape) == ((array.size // 2, 2), shape)
-    for each in (collapsed, expanded):
-        assert offsets(each.shape, each.strides) == offsets(shape, strides)
+    assert collapsed.shape == (array.size // 2, 2)
+    assert offsets(collapsed.shape, collapsed.strides) == offsets(shape, strides)
+    _, m, ld = rows._read((x,), {}, None).selection.kind
+    assert offsets((m, 2), (ld, 1)) == offsets(shape, strides)
 
 
 def copying(**shapes):

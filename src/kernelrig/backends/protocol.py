@@ -101,7 +101,10 @@ class EntryPoints(msgspec.Struct, frozen=True):
     extra_end: int  # the value that ends the `extra` list of `launch`
     fill: tuple[int, int, int]  # with 1-, 2- and 4-byte patterns
     copy: int
+    encode_tensor_map: int
     replace_address: int  # in a tensor map
+    resident_blocks: int  # of one compute unit
+    resident_clusters: int
     get_context: int
     set_context: int
     context: int

@@ -1,15 +1,5 @@
 # Reading an argument: an array's DLTensor, or a number's bytes.
 
-cdef struct DLTensor:
-    uint64_t data
-    int32_t device_type
-    int32_t device_id
-    int32_t ndim
-    uint32_t dtype  # code, bits and lanes
-    int64_t* shape
-    int64_t* strides
-    uint64_t byte_offset
-
 cdef struct DLPackExchangeAPI:
     uint32_t major
     uint32_t minor
@@ -29,31 +19,25 @@ cdef uint64_t LEAST_SURE_ADDRESS = 1ULL << 40
 cdef class Reader:
     """How to read the arrays of one Python type.
 
-    `own` arrays carry a DLTensor. Others have DLPack's C `exchange` table, or else give a capsule,
-    with `stream_of(device index)` for their stream. With none of these, Python does the reading.
-    `is_negated(array)` finds lazily negated views, which the C table reports as plain tensors.
-    torch alone has `is_grad_enabled()` and `mark_written(tensors)`.
+    `own` arrays carry a DLTensor. Those of a `framework` have DLPack's C `exchange` table, or else
+    give a capsule. Python reads any other.
     """
 
     cdef bint own
     cdef DLPackExchangeAPI* api
-    cdef object stream_of, is_negated, is_grad_enabled, mark_written
+    cdef object framework, stream_of
+    cdef Torch torch  # None for any other framework
 
-    def __init__(
-        self, *, own=False, exchange=None, stream_of=None, is_negated=None, is_grad_enabled=None,
-        mark_written=None,
-    ):
+    def __init__(self, *, own=False, framework=None, exchange=None, Torch torch=None):
         cdef DLPackExchangeAPI* api
-        self.own, self.stream_of, self.is_negated = own, stream_of, is_negated
-        self.is_grad_enabled, self.mark_written = is_grad_enabled, mark_written
+        self.own, self.framework, self.torch = own, framework, torch
+        self.stream_of = None if framework is None else framework.current_stream
         if PyCapsule_IsValid(exchange, "dlpack_exchange_api"):
             api = <DLPackExchangeAPI*>PyCapsule_GetPointer(exchange, "dlpack_exchange_api")
             if api.major == 1 and api.fill_tensor != NULL:
                 self.api = api
 
 
-cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL  # multiplying by it mixes a word into its top bits
-cdef uint64_t plain_tensors[256]  # hashes of tensors that are known not to be negated
 cdef dict readers = {}
 cdef object make_reader = None
 cdef object last_type = None
@@ -78,36 +62,12 @@ cdef inline Reader reader_of(object array):
     return last_reader
 
 
-cdef inline bint may_be_negated(Reader reader, object array, const DLTensor* tensor) except -1:
-    """Whether a tensor may be a lazily negated view, which DLPack does not show.
-
-    Calling torch's `is_neg` costs as much as the rest of a launch, so "no" is cached by object and
-    address. The cache is trusted only for tensors with a stride of 1, which the public way to make
-    a negated view, `z.conj().imag`, never gives.
-    """
-    cdef uint64_t mark = <uintptr_t><PyObject*>array ^ tensor.data << 16
-    cdef uint64_t* remembered = &plain_tensors[mark * GOLDEN >> 56]
-    cdef int axis
-    if remembered[0] == mark and tensor.strides != NULL:
-        for axis in range(tensor.ndim):
-            if tensor.strides[axis] == 1 and tensor.shape[axis] > 1:
-                return False
-    if reader.is_negated(array) is not False:
-        return True
-    remembered[0] = mark
-    return False
-
-
-cdef inline object read_array(Reader reader, object array, DLTensor* tensor):
+cdef inline object describe_array(Reader reader, object array, DLTensor* tensor):
     """Fill `tensor`. Returns what keeps its shape and strides alive, or None to decline."""
     cdef uintptr_t address
     if reader.api != NULL:
         if reader.api.fill_tensor(<void*>array, tensor) != 0:
             PyErr_Clear()
-            return None
-        if tensor.dtype & 0xFF == DL_COMPLEX:  # it may be lazily conjugated
-            return None
-        if reader.is_negated is not None and may_be_negated(reader, array, tensor):
             return None
         holder = array
     elif reader.own:
@@ -125,7 +85,17 @@ cdef inline object read_array(Reader reader, object array, DLTensor* tensor):
     else:
         return None
     tensor.data += tensor.byte_offset
-    if 0 < tensor.data < LEAST_SURE_ADDRESS and reader.mark_written is not None:
+    return holder
+
+
+cdef inline object read_array(Reader reader, object array, DLTensor* tensor):
+    """`describe_array`, for a caller's array, whose memory may not hold what DLPack says."""
+    holder = describe_array(reader, array, tensor)
+    if holder is None or reader.torch is None:
+        return holder
+    if tensor.dtype & 0xFF == DL_COMPLEX or reader.torch.is_negated(array):
+        return None  # DLPack shows a lazily conjugated or negated view as a plain tensor
+    if 0 < tensor.data < LEAST_SURE_ADDRESS:
         if tensor.data == array.storage_offset() * array.element_size():  # its storage is null
             return None
     return holder
@@ -179,7 +149,7 @@ cdef inline bint pack_number(const Number* number, object value, char* target) e
     if number.conversion == FLOAT64:
         memcpy(target, &real, 8)
         return True
-    if number.conversion == FLOAT32 and fabs(real) <= FLT_MAX:
+    if number.conversion == FLOAT32 and not FLT_MAX < fabs(real) < INFINITY:
         single = <float>real
         memcpy(target, &single, 4)
         return True

@@ -1,5 +1,5 @@
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from kernelrig.backends.protocol import DeviceInfo, EntryPoints, Geometry, Stream
@@ -7,7 +7,7 @@ from kernelrig.backends.protocol import DeviceInfo, EntryPoints, Geometry, Strea
 MAX_PACKED_NBYTES: int
 MAX_SLOT_COUNT: int
 MAX_AXIS_COUNT: int
-KEYED_ALIGNMENT: int
+FULL_ALIGNMENT: int
 
 class Conversion(enum.IntEnum):
     POINTER = 0
@@ -46,18 +46,22 @@ class Formula:
 
 _Result = TypeVar("_Result")
 _Number: TypeAlias = tuple[Conversion, int, int, int]
+_Shape: TypeAlias = tuple[int, ...]
 _Source: TypeAlias = tuple[int, int]
+
+class Torch:
+    def __init__(
+        self, torch: Any, increment_versions: Callable[[tuple[Any, ...]], object], entry_points: Any
+    ) -> None: ...
 
 class Reader:
     def __init__(
         self,
         *,
         own: bool = False,
+        framework: Any = None,
         exchange: object = None,
-        stream_of: Callable[[int], Stream] | None = None,
-        is_negated: Callable[[Any], bool] | None = None,
-        is_grad_enabled: Callable[[], bool] | None = None,
-        mark_written: Callable[[tuple[Any, ...]], object] | None = None,
+        torch: Torch | None = None,
     ) -> None: ...
 
 def untraced(function: Callable[..., _Result], /, *args: Any, **named: Any) -> _Result: ...
@@ -122,28 +126,61 @@ class Bound:
     def __init__(self, steps: Steps, array: object, stream: object, held: object) -> None: ...
     def __call__(self) -> None: ...
 
-class Route:
+class Selector:
+    cleared: set[int]
+    counters: dict[tuple[tuple[int, ...], bool], Callable[[], None]]
     def __init__(
         self,
-        steps: Steps | None,
-        allocators: tuple[Callable[[], Any], ...] = (),
-        workspace: Callable[[], Any] | None = None,
-        writes_floats: bool = False,
-        count: Callable[[], None] | None = None,
+        table: bytes,
+        ranks: Sequence[int],
+        info: DeviceInfo,
+        attributes: Collection[str],
+        driver: Driver | None,
+        allocator_for: Callable[[Any, int], Callable[[_Shape, _Shape], Any]],
+        is_complete: bool,
+    ) -> None: ...
+    def load(
+        self,
+        variant: int,
+        table: bytes,
+        functions: list[tuple[int, int, int, Sequence[int]]],
+        variables: list[tuple[int, int]],
+        owner: object,
     ) -> None: ...
 
+class Selection:
+    misfit: str | None
+    needs_loading: bool
+    row: int | None
+    has_known_statics: bool
+    kind: tuple[int, ...]
+    doubts: int | None
+    untried_index_bits: int
+    workspace: tuple[int, int]
+    def __init__(
+        self,
+        selector: Selector,
+        tensors: dict[int, tuple[int, int, _Shape, _Shape]],
+        scalars: list[tuple[int, float]],
+        named: list[int | None],
+    ) -> None: ...
+    def output_layouts(self) -> list[tuple[int, _Shape, _Shape]]: ...
+    def refusals(self) -> Iterator[tuple[int, str, bool]]: ...
+    def run(self, addresses: list[int], stream: Stream) -> None: ...
+    def listed(self, addresses: list[int]) -> list[tuple[Any, ...]]: ...
+
 class Dispatcher:
-    _routes: dict[bytes, Route]
     _otherwise: Callable[..., Any] | None
     _warns_of_gradients: bool
+    _is_recording: bool
     def _prepare(
         self,
         inputs: Sequence[tuple[str, _Number, object]],
         outputs: int,
         returned: tuple[int, ...],
+        named: Mapping[str, dict[Any, int] | None],
     ) -> None: ...
-    def _set_otherwise(self, function: Callable[..., Any] | None) -> None: ...
-    def _key_on_input(self, index: int) -> None: ...
+    def _use_at(self, place: int, selector: Selector) -> None: ...
     def __call__(
         self, *args: Any, out: Any = None, workspace: Any = None, stream: Any = None, **named: Any
     ) -> Any: ...

@@ -13,9 +13,10 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
-from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
 from libc.float cimport FLT_MAX
-from libc.math cimport fabs, fmax, fmin, pow
+from libc.math cimport INFINITY, fabs, fmax, fmin, pow
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcmp, memcpy, memset
@@ -24,13 +25,14 @@ import functools
 import operator
 import sys
 
+include "_runtime.pxi"
+
 cdef enum:
     MAX_PACKED = 32768  # CUDA's limit on a kernel's parameters, rounded up
     USUAL_PACKED = 2048  # parameters up to this size are packed on the stack
-    MAX_SLOTS = 64  # a slot holds one argument of an op: an address, or a scalar's bytes
 
 MAX_PACKED_NBYTES = MAX_PACKED
-MAX_SLOT_COUNT = MAX_SLOTS
+MAX_SLOT_COUNT = MAX_SLOTS  # a slot holds one argument of an op: an address, or a scalar's bytes
 
 
 cdef void* allocate(size_t count, size_t size) except NULL:
@@ -38,6 +40,10 @@ cdef void* allocate(size_t count, size_t size) except NULL:
     if memory == NULL:
         raise MemoryError
     return memory
+
+
+cdef inline void* pointer(object address) except? NULL:
+    return <void*><uintptr_t>address
 
 
 cdef int read_slots(list values, uint64_t* slots) except -1:
@@ -48,9 +54,12 @@ cdef int read_slots(list values, uint64_t* slots) except -1:
 
 
 include "_calling.pxi"
+include "_torch.pxi"
 include "_arrays.pxi"
 include "_driver.pxi"
 include "_kernel.pxi"
 include "_formula.pxi"
 include "_program.pxi"
+include "_listing.pxi"
+include "_selector.pxi"
 include "_dispatch.pxi"

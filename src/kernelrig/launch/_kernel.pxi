@@ -85,7 +85,7 @@ cdef class Launcher(Callable):
         self.max_axis_threads = info.max_axis_threads
 
     def _set_offsets(self, offsets):
-        self.function.offsets = <int*>allocate(len(offsets), sizeof(int))
+        self.function.offsets = <int64_t*>allocate(len(offsets), sizeof(int64_t))
         self.function.parameter_count = len(offsets)
         for index, offset in enumerate(offsets):
             self.function.offsets[index] = offset
@@ -95,7 +95,7 @@ cdef class Launcher(Callable):
         self._max_cooperative_blocks = {}
 
     cdef inline bint read_geometry(
-        self, grid, block, PyObject* shared, cluster, Dims* dims
+        self, grid, block, PyObject* shared, cluster, kr_geometry* dims
     ) except -1:
         cdef int axis, overflow = 0
         cdef int64_t nbytes = 0
@@ -110,7 +110,7 @@ cdef class Launcher(Callable):
             and <uint64_t>dims.block[0] * dims.block[1] * dims.block[2] <= self.max_threads
         ):
             return False
-        dims.shared, dims.cluster[0] = <uint32_t>nbytes, 0
+        dims.shared_nbytes, dims.cluster[0] = <uint32_t>nbytes, 0
         if cluster is not None and not (
             read_dims(cluster, self.max_cluster, dims.cluster)
             and dims.cluster[0] * dims.cluster[1] * dims.cluster[2] <= self.max_cluster[0]
@@ -124,19 +124,19 @@ cdef class Launcher(Callable):
         return True
 
     cdef inline bint read_attributes(
-        self, PyObject* cooperative, PyObject* pdl, Dims* dims
+        self, PyObject* cooperative, PyObject* pdl, kr_geometry* dims
     ) except -1:
-        if not (read_flag(cooperative, &dims.cooperative) and read_flag(pdl, &dims.pdl)):
+        if not (read_flag(cooperative, &dims.is_cooperative) and read_flag(pdl, &dims.is_pdl)):
             return False
-        if dims.pdl and not self.driver.has_pdl:
+        if dims.is_pdl and not self.driver.has_pdl:
             return False
-        return self.is_known_to_fit(dims) if dims.cooperative else not self._warns_of_grid_sync
+        return self.is_known_to_fit(dims) if dims.is_cooperative else not self._warns_of_grid_sync
 
-    cdef bint is_known_to_fit(self, const Dims* dims) except -1:
+    cdef bint is_known_to_fit(self, const kr_geometry* dims) except -1:
         """Whether a cooperative grid is within an occupancy limit that Python has looked up."""
         threads = dims.block[0] * dims.block[1] * dims.block[2]
         cluster = dims.cluster[0] and dims.cluster[0] * dims.cluster[1] * dims.cluster[2]
-        cdef double most = self._max_cooperative_blocks.get((threads, dims.shared, cluster), 0)
+        cdef double most = self._max_cooperative_blocks.get((threads, dims.shared_nbytes, cluster), 0)
         return <double>dims.grid[0] * dims.grid[1] * dims.grid[2] <= most
 
 
@@ -150,7 +150,7 @@ cdef object call_kernel(object called, PyObject** args, size_t flagged_count, Py
     cdef Py_ssize_t index, count = PyVectorcall_NARGS(flagged_count)
     cdef PyObject* options[7]
     cdef char packed[USUAL_PACKED]
-    cdef Dims dims
+    cdef kr_geometry dims
     cdef DLTensor tensor
     cdef Reader reader, stream_reader = None
     cdef Driver driver = self.driver
@@ -194,9 +194,9 @@ cdef object call_kernel(object called, PyObject** args, size_t flagged_count, Py
             stream_reader = reader
     stream = driver.stream_for(stream_reader, given(options[4]))
     thread = release_gil()
-    previous = enter(&driver.calls)
+    previous = kr_enter(&driver.calls)
     status = launch(&driver.calls, &self.function, &dims, packed, self.nbytes, stream)
-    leave(&driver.calls, previous)
+    kr_leave(&driver.calls, previous)
     acquire_gil(thread)
     if status:
         driver.fail(status)

@@ -1,7 +1,5 @@
 # Launches, host calls, fills and copies that were checked beforehand, and lack only their addresses.
 
-from kernelrig.errors import DeviceError
-
 cpdef enum Action:
     LAUNCH
     FILL
@@ -15,9 +13,7 @@ cpdef enum PatchKind:
     COMPUTED
 
 cdef enum:
-    CALL_FAILED = -1  # beside the driver's statuses
-    TENSOR_MAP_NBYTES = 128
-    TENSOR_MAP_ALIGNMENT = 64
+    OUT_OF_MEMORY = 2  # a driver's status
 
 cdef struct Source:  # slots[slot] + addend; the addend alone if slot < 0
     int slot
@@ -38,7 +34,8 @@ cdef struct Step:
     size_t nbytes  # packed, filled or copied
     Function* function  # points into its Launcher, where the handle changes if the module is rebuilt
     HostEntry entry
-    Dims dims
+    ReplaceAddress replace_address
+    kr_geometry dims
     char* packed
     Patch* patches
     Py_ssize_t patch_count
@@ -53,11 +50,11 @@ cdef inline uint64_t value_of(Source source, const uint64_t* slots) noexcept nog
 
 
 cdef inline int run_patched(
-    const Calls* calls, const Step* step, const uint64_t* slots, char* packed, void* stream,
+    const kr_driver* calls, const Step* step, const uint64_t* slots, char* packed, void* stream,
     const char** failure
 ) noexcept nogil:
-    cdef char room[TENSOR_MAP_NBYTES + TENSOR_MAP_ALIGNMENT]
-    cdef char* tensor_map = room + (-<uintptr_t>room & (TENSOR_MAP_ALIGNMENT - 1))
+    cdef char room[KR_TENSOR_MAP_NBYTES + KR_TENSOR_MAP_ALIGNMENT]
+    cdef char* tensor_map = room + (-<uintptr_t>room & (KR_TENSOR_MAP_ALIGNMENT - 1))
     cdef const Patch* patch
     cdef uint64_t value
     cdef Py_ssize_t index
@@ -72,19 +69,19 @@ cdef inline int run_patched(
         if patch.kind != TENSOR_MAP:
             memcpy(packed + patch.offset, &value, patch.nbytes)
             continue
-        memcpy(tensor_map, packed + patch.offset, TENSOR_MAP_NBYTES)
-        status = calls.replace_address(tensor_map, value)
+        memcpy(tensor_map, packed + patch.offset, KR_TENSOR_MAP_NBYTES)
+        status = step.replace_address(tensor_map, value)
         if status:
             return status
-        memcpy(packed + patch.offset, tensor_map, TENSOR_MAP_NBYTES)
+        memcpy(packed + patch.offset, tensor_map, KR_TENSOR_MAP_NBYTES)
     if step.action == CALL:
         failure[0] = step.entry(packed, stream)
-        return 0 if failure[0] == NULL else CALL_FAILED
+        return 0 if failure[0] == NULL else KR_HOST_FAILED
     return launch(calls, step.function, &step.dims, packed, step.nbytes, stream)
 
 
 cdef inline int run_step(
-    const Calls* calls, const Step* step, const uint64_t* slots, void* stream, const char** failure
+    const kr_driver* calls, const Step* step, const uint64_t* slots, void* stream, const char** failure
 ) noexcept nogil:
     cdef char usual[USUAL_PACKED]
     cdef char* packed
@@ -103,12 +100,8 @@ cdef inline int run_step(
         return status
     value = value_of(step.target, slots)
     if step.action == COPY:
-        return calls.copy(value, value_of(step.source, slots), step.nbytes, stream)
-    if step.pattern_nbytes == 1:
-        return calls.fill8(value, <uint8_t>step.pattern, step.nbytes, stream)
-    if step.pattern_nbytes == 2:
-        return calls.fill16(value, <uint16_t>step.pattern, step.nbytes >> 1, stream)
-    return calls.fill32(value, step.pattern, step.nbytes >> 2, stream)
+        return kr_copy(calls, value, value_of(step.source, slots), step.nbytes, stream)
+    return kr_fill(calls, value, step.nbytes, <char*>&step.pattern, step.pattern_nbytes, stream)
 
 
 @cython.final
@@ -142,8 +135,8 @@ cdef class Steps:
         self.held.append(kernel)
         step.function = &kernel.function
         step.dims.grid, step.dims.block = geometry.grid, geometry.block
-        step.dims.shared = geometry.shared_nbytes
-        step.dims.cooperative, step.dims.pdl = geometry.cooperative, geometry.pdl
+        step.dims.shared_nbytes = geometry.shared_nbytes
+        step.dims.is_cooperative, step.dims.is_pdl = geometry.cooperative, geometry.pdl
         if geometry.cluster is not None:
             step.dims.cluster = geometry.cluster
         self.set_arguments(step, packed, patches)
@@ -157,12 +150,12 @@ cdef class Steps:
         cdef const Expression* formula
         known = bytearray(packed)
         self.held += (known, patches)
-        step.packed = known
+        step.packed, step.replace_address = known, self.driver.replace_address
         step.patches = <Patch*>allocate(len(patches), sizeof(Patch))
         for kind, offset, nbytes, source in patches:
             formula = &(<Formula?>source).root if kind == COMPUTED else NULL
             slot, addend = (-1, 0) if kind == COMPUTED else source
-            reach = TENSOR_MAP_NBYTES if kind == TENSOR_MAP else nbytes
+            reach = KR_TENSOR_MAP_NBYTES if kind == TENSOR_MAP else nbytes
             if not (0 <= offset <= len(packed) - reach and 0 <= nbytes <= 8 and slot < MAX_SLOTS):
                 raise ValueError(f"a patch at {offset} is outside the arguments")
             if kind == VALUE and slot < 0:
@@ -183,23 +176,19 @@ cdef class Steps:
         step.target, step.source = Source(target[0], target[1]), Source(source[0], source[1])
 
     cdef inline int execute(self, const uint64_t* slots, void* stream) except -1:
-        cdef const Calls* calls = &self.driver.calls
+        cdef const kr_driver* calls = &self.driver.calls
         cdef Py_ssize_t index = 0
         cdef int64_t previous
         cdef int status = 0
         cdef const char* failure = NULL
         cdef PyThreadState* thread = release_gil()
-        previous = enter(calls)
+        previous = kr_enter(calls)
         while status == 0 and index < self.count:
             status = run_step(calls, &self.steps[index], slots, stream, &failure)
             index += 1
-        leave(calls, previous)
+        kr_leave(calls, previous)
         acquire_gil(thread)
-        if status == CALL_FAILED:
-            raise DeviceError(failure.decode("utf-8", "replace"))
-        if status:
-            self.driver.fail(status)
-        return 0
+        return self.driver.check(status, failure)
 
     def run(self, list values not None, stream):
         cdef uint64_t slots[MAX_SLOTS]

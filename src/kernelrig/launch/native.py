@@ -5,7 +5,7 @@ import sys
 
 from kernelrig.abi.dtypes import DType, kind_of, limits
 from kernelrig.backends.protocol import Streams
-from kernelrig.launch import _fast
+from kernelrig.launch import _fast, torch_entry_points
 from kernelrig.launch._fast import Conversion
 from kernelrig.memory import autograd, frameworks, ordering
 from kernelrig.memory.device import Device
@@ -41,16 +41,17 @@ def _reader(kind: type) -> _fast.Reader:
         return _fast.Reader(own=True)
     if framework is None or not framework.shares_stream:
         return _fast.Reader()
-    exchange = getattr(kind, "__dlpack_c_exchange_api__", None)
-    if framework is not frameworks.TORCH:
-        return _fast.Reader(exchange=exchange, stream_of=framework.current_stream)
     return _fast.Reader(
-        exchange=exchange,
-        stream_of=framework.current_stream,
-        is_negated=getattr(kind, "is_neg", None),
-        is_grad_enabled=sys.modules["torch"].is_grad_enabled,
-        mark_written=autograd.version_incrementer(),
+        framework=framework,
+        exchange=getattr(kind, "__dlpack_c_exchange_api__", None),
+        torch=_torch() if framework is frameworks.TORCH else None,
     )
+
+
+@functools.cache
+def _torch() -> _fast.Torch:
+    torch = sys.modules["torch"]
+    return _fast.Torch(torch, autograd.version_incrementer(), torch_entry_points.find(torch))
 
 
 _fast.choose_readers_with(_reader)

@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from kernelrig.abi.dtypes import DType, dtype_of
+from kernelrig.abi.dtypes import DType, dtype_of, kind_of
 from kernelrig.errors import ArgumentError
 
 _OPAQUE = 3
+_FIRST_PRIVATE_CODE = 128
 _READ_ONLY = 1
 _CODES = {
     **{f"int{bits}": 0 for bits in (8, 16, 32, 64)},
@@ -69,8 +70,14 @@ class Description(msgspec.Struct, frozen=True):
 
 
 def dtype_word(dtype: DType) -> int:
-    """A DLDataType (code, bits, lanes) as one word. A struct counts as opaque bytes."""
-    return _WORDS.get(dtype) or _OPAQUE | 8 << 8 | min(dtype.itemsize, 0xFFFF) << 16
+    """A DLDataType (code, bits, lanes) as one word. A struct counts as opaque bytes.
+
+    A number that DLPack lacks, such as int4, gets a code that holds only in this process.
+    """
+    if dtype in _WORDS:
+        return _WORDS[dtype]
+    code = _OPAQUE if kind_of(dtype) == "struct" else _FIRST_PRIVATE_CODE | dtype.num & 0x7F
+    return code | 8 << 8 | min(dtype.itemsize, 0xFFFF) << 16
 
 
 def _dtype_of_word(word: int) -> DType:

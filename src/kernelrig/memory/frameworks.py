@@ -33,6 +33,7 @@ _NO_ORDERING = -1
 
 # From a byte offset, and an array to imitate: both as adopted, and as its framework has it.
 ViewMaker: TypeAlias = Callable[[int, DeviceArray, Any], Any]
+Allocator: TypeAlias = Callable[[Shape, Shape], Any]  # from a shape and strides
 
 
 class Framework:
@@ -63,12 +64,14 @@ class Framework:
         """In elements. A view of storage that has no memory has that as its address."""
         return 0
 
-    def allocator(
-        self, device: Device, shape: Shape, dtype: DType, strides: Shape
-    ) -> Callable[[], Any]:
-        """A function that makes such an array, safe to use and drop on the current stream."""
-        nbytes = extent(shape, strides) * dtype.itemsize
-        return lambda: DeviceArray(device, device._allocate_cached(nbytes), shape, dtype, strides)
+    def allocator(self, device: Device, dtype: DType) -> Allocator:
+        """A function that makes such arrays, safe to use and drop on the current stream."""
+
+        def allocate(shape: Shape, strides: Shape) -> DeviceArray:
+            memory = device._allocate_cached(extent(shape, strides) * dtype.itemsize)
+            return DeviceArray(device, memory, shape, dtype, strides)
+
+        return allocate
 
     def hold(self, array: Any, device: Device, stream: Stream) -> None:
         """Keep the memory of `array` from reuse until `stream` has done the work that it has."""
@@ -102,13 +105,11 @@ class _Torch(Framework):
     def hold(self, array: Any, device: Device, stream: Stream) -> None:
         array.record_stream(_torch_stream(stream, device.info.index))
 
-    def allocator(
-        self, device: Device, shape: Shape, dtype: DType, strides: Shape
-    ) -> Callable[[], Any]:
+    def allocator(self, device: Device, dtype: DType) -> Allocator:
         torch = sys.modules["torch"]
         where = torch.device("cuda", device.info.index)
-        element = getattr(torch, dtype.name)
-        return functools.partial(torch.empty_strided, shape, strides, dtype=element, device=where)
+        empty, element = torch.empty_strided, getattr(torch, dtype.name)
+        return lambda shape, strides: empty(shape, strides, dtype=element, device=where)
 
     def views(self, memory: DeviceArray) -> ViewMaker:
         whole = sys.modules["torch"].from_dlpack(memory)
@@ -134,14 +135,12 @@ class _CuPy(Framework):
     def capsule(self, array: Any, device: Device) -> object:
         return array.__dlpack__(stream=_NO_ORDERING)
 
-    def allocator(
-        self, device: Device, shape: Shape, dtype: DType, strides: Shape
-    ) -> Callable[[], Any]:
+    def allocator(self, device: Device, dtype: DType) -> Allocator:
         cupy = sys.modules["cupy"]
-        nbytes = extent(shape, strides) * dtype.itemsize
-        steps = tuple(stride * dtype.itemsize for stride in strides)
 
-        def allocate() -> Any:
+        def allocate(shape: Shape, strides: Shape) -> Any:
+            nbytes = extent(shape, strides) * dtype.itemsize
+            steps = tuple(stride * dtype.itemsize for stride in strides)
             with cupy.cuda.Device(device.info.index):
                 return cupy.ndarray(shape, dtype, cupy.cuda.alloc(nbytes), steps)
 
@@ -163,14 +162,13 @@ class _Jax(Framework):
 
     readonly = True
 
-    def allocator(
-        self, device: Device, shape: Shape, dtype: DType, strides: Shape
-    ) -> Callable[[], Any]:
-        nbytes = size_class(extent(shape, strides) * dtype.itemsize)  # JAX compiles for each size
-        zeros = _jax_zeros(nbytes, device.info.index)
-        return lambda: DeviceArray(
-            device, adopt(zeros(), device)._span, shape, dtype, strides, framework=self
-        )
+    def allocator(self, device: Device, dtype: DType) -> Allocator:
+        def allocate(shape: Shape, strides: Shape) -> DeviceArray:
+            nbytes = size_class(extent(shape, strides) * dtype.itemsize)  # JAX compiles for each
+            memory = adopt(_jax_zeros(nbytes, device.info.index)(), device)._span
+            return DeviceArray(device, memory, shape, dtype, strides, framework=self)
+
+        return allocate
 
     def hand_over(self, output: Any) -> Any:
         return sys.modules["jax"].dlpack.from_dlpack(output)

@@ -1,22 +1,31 @@
 """One configuration of an op, callable without tuning or shipping."""
 
 import functools
+import threading
 from collections.abc import Sequence
 
-from kernelrig.errors import ArgumentError, NoVariantError, unknown
+from kernelrig.errors import ArgumentError, Error, NoVariantError, unknown
 from kernelrig.launch.module import resident
 from kernelrig.memory.device import Device
 from kernelrig.ops.building import Build
 from kernelrig.ops.planner import PlanDevice
 from kernelrig.ops.tracing import Algorithm, Tracer, suited
-from kernelrig.plan.call import CallableOp, Resolved, resolve
-from kernelrig.plan.executable import Executable, failed_guard
+from kernelrig.plan.call import Call, CallableOp
+from kernelrig.plan.coverage import Coverage
+from kernelrig.plan.executable import Executable
 from kernelrig.plan.interface import Interface
+from kernelrig.plan.lowering.ops import Choice, Problem, lower_op
 from kernelrig.plan.model import symbols_used
+from kernelrig.plan.selection import Table
 from kernelrig.plan.terms import Value, Values
+
+_Statics = tuple[tuple[str, Value], ...]
+_ANY_INDEX_BITS = 32
 
 
 class BuiltOp(CallableOp):
+    """It has one variant for each device and statics, compiled at the first such call."""
+
     def __init__(
         self, interface: Interface, algorithms: Sequence[Algorithm], config: Values
     ) -> None:
@@ -27,14 +36,15 @@ class BuiltOp(CallableOp):
             algorithms[0].check_config(config)
         self._config = config
         self._executable = functools.cache(self._compile)
+        self._tables: dict[Device, Table] = {}
+        self._compiled: dict[Device, list[_Statics]] = {}  # for each row of its table
+        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
         arguments = self._interface, self._algorithms, self._config
         return BuiltOp, arguments, {"otherwise": self.otherwise}
 
-    def _compile(
-        self, device: Device, statics: tuple[tuple[str, Value], ...]
-    ) -> tuple[Executable, str]:
+    def _compile(self, device: Device, statics: _Statics) -> tuple[Executable, str]:
         for name, value in statics:
             if value not in (choices := self._interface.statics[name] or (value,)):
                 raise unknown(f"value of {name}", value, map(str, choices))
@@ -50,8 +60,40 @@ class BuiltOp(CallableOp):
         executable = Executable(device, self._interface, built.plan, built.binaries, resident)
         return executable, f"{algorithm.name} {config}"
 
-    def _select(self, device: Device, env: Values) -> Resolved:
-        executable, name = self._executable(device, tuple(self._interface.statics_in(env).items()))
-        if reason := failed_guard(executable.plan, env):
-            raise NoVariantError(f"{self.__name__}: {name} {reason}")
-        return resolve(executable, env, name)
+    def _table(self, device: Device) -> Table:
+        if device not in self._tables:
+            self._tables.setdefault(device, self._new_table(device, []))
+        return self._tables[device]
+
+    def _table_with(self, device: Device, statics: Values) -> Table:
+        self._executable(device, key := tuple(statics.items()))
+        with self._lock:
+            compiled = self._compiled.setdefault(device, [])
+            if key not in compiled:
+                compiled.append(key)
+                self._tables[device] = self._new_table(device, compiled)
+            return self._tables[device]
+
+    def _new_table(self, device: Device, compiled: Sequence[_Statics]) -> Table:
+        built = [self._executable(device, statics) for statics in compiled]
+        variants = [Choice(name, each.plan.guards, _ANY_INDEX_BITS) for each, name in built]
+        rows = [Problem(i, dict(statics), {}, Coverage({})) for i, statics in enumerate(compiled)]
+        lowered = lower_op(self._binding, variants, rows, self._keyed)
+        ranks, executables = [0] * len(rows), [executable for executable, _ in built]
+        return Table(
+            device, self._binding, lowered, ranks, executables.__getitem__, is_complete=False
+        )
+
+    def _why(self, call: Call, row: int) -> str:
+        device = call.arguments.device
+        return self._executable(device, self._compiled[device][row])[1]
+
+    def _refusal(self, call: Call) -> Error:
+        row, reason, is_by_plan = next(call.selection.refusals())
+        if not is_by_plan:
+            return NoVariantError(f"{self.__name__}: {self._why(call, row)} {reason}")
+        try:
+            call.table.executable(row).packed(call.arguments.environment())
+        except ArgumentError as error:  # which has the call's own figures
+            return type(error)(f"{self.__name__}: {error}")
+        return ArgumentError(f"{self.__name__}: {reason}")

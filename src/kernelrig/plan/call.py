@@ -1,82 +1,44 @@
-"""An op as a function of arrays. A new kind of call is resolved here; repeats stay in C."""
+"""An op as a function of arrays.
+
+The C runtime makes every choice and every launch. A call comes through here if it is the first of
+its variant, has arrays that only Python can read, or earns an error or a warning.
+"""
 
 import contextlib
 import functools
-import threading
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from kernelrig import workspace as layouts
 from kernelrig.abi.dtypes import dtype_of, kind_of
-from kernelrig.backends.protocol import Span
-from kernelrig.errors import ArgumentError, NoVariantError
+from kernelrig.errors import ArgumentError, Error
 from kernelrig.launch import _fast, native
-from kernelrig.launch.program import Program
 from kernelrig.memory import autograd, frameworks, ordering
-from kernelrig.memory import device as devices
 from kernelrig.memory.array import DeviceArray
 from kernelrig.memory.device import Device
 from kernelrig.plan import call_arguments, recording
-from kernelrig.plan.coverage import in_place_name
-from kernelrig.plan.executable import FULL_ALIGNMENT, Executable, alignment_symbol, environment
 from kernelrig.plan.interface import ArrayLayout, ArraySpec, Interface
-from kernelrig.plan.leading_axes import LeadingAxes
-from kernelrig.plan.overlap import Overlap, overlaps
+from kernelrig.plan.lowering.binding import Binding, nameable
+from kernelrig.plan.lowering.scope import static_code
+from kernelrig.plan.overlap import overlaps
 from kernelrig.plan.scratch import unshared_layout
-from kernelrig.plan.terms import Value, Values, symbols_in
+from kernelrig.plan.selection import Table
+from kernelrig.plan.terms import Value, Values
 
-CACHED_CALLS = 1024  # kinds of call that stay resolved, for each op
-
-_Arrays: TypeAlias = tuple[tuple[str, ArrayLayout, int], ...]  # name, layout, alignment
-
-
-class Resolved(msgspec.Struct, frozen=True):
-    program: Program
-    workspace: layouts.Layout
-    unshared_nbytes: int
-    outputs: tuple[ArrayLayout, ...]
-    explanation: str
-    warnings: tuple[str, ...] = ()
-    loss: str = ""  # by how much the op's baseline was faster, if it was
+CLEARED_DOUBTS = 4096  # kinds of doubtful call that are known to need no further warning
 
 
-class _Choice(msgspec.Struct, frozen=True):
-    values: Values
-    resolved: Resolved | None
-    refusal: str = ""  # why nothing was resolved
+class Call(msgspec.Struct, frozen=True):
+    arguments: call_arguments.Arguments
+    table: Table
+    selection: _fast.Selection
 
     @property
-    def reason_to_pass_on(self) -> str:
-        return self.resolved.loss if self.resolved else self.refusal
-
-    def served(self) -> Resolved:
-        if self.resolved is None:
-            raise NoVariantError(self.refusal)
-        return self.resolved
-
-
-@dataclass(frozen=True)
-class _Request:
-    """What decides how a call runs. Requests that differ only in `unkeyed` scalars are equal."""
-
-    device: Device
-    arrays: _Arrays
-    keyed: tuple[tuple[str, Value], ...]
-    overlaps: tuple[Overlap, ...]
-    unkeyed: dict[str, Value] = field(compare=False)
-
-
-class _Call(msgspec.Struct, frozen=True):
-    device: Device
-    given: dict[str, Any]  # by name, as the caller passed them; without absent arrays
-    arrays: dict[str, DeviceArray]
-    choice: _Choice
-    outputs: tuple[ArrayLayout, ...]  # with the caller's leading axes
+    def row(self) -> int | None:
+        return self.selection.row
 
 
 class CallableOp(_fast.Dispatcher):
@@ -91,14 +53,11 @@ class CallableOp(_fast.Dispatcher):
         """`keyed` names the scalars whose value, not just their type, decides what runs."""
         self._interface = interface
         self.__name__ = interface.name
-        in_shapes = {
-            n for a in interface.arrays for t in a.shape + a.strides for n in symbols_in(t)
-        }
         self._keyed: set[str] = set()
+        self._key_on({*keyed, *interface.layout_symbols})
         self._warned: set[str] = set()
         self._recorder = recording.requested()
-        self._resolve = functools.lru_cache(CACHED_CALLS)(self._resolve_anew)
-        self._routes_lock = threading.Lock()
+        self._is_recording = self._recorder is not None
         inputs = [
             (s.name, native.POINTER, None)
             if isinstance(s, ArraySpec)
@@ -106,18 +65,16 @@ class CallableOp(_fast.Dispatcher):
             for s in interface.inputs
         ]
         self._updated = [spec.name for spec in interface.arrays if spec.role == "inout"]
-        self._prepare(
-            inputs, len(interface.outputs), tuple(map(interface.slots.__getitem__, self._updated))
-        )
-        self._key_on({*keyed, *in_shapes})
+        returned = tuple(interface.slots[name] for name in self._updated)
+        codes = {name: _codes_of(interface, name) for name in nameable(interface)}
+        self._prepare(inputs, len(interface.outputs), returned, codes)
 
     def _key_on(self, names: Collection[str]) -> None:
-        """From now on, resolve a call anew for each value of the scalars among `names`."""
-        with self._routes_lock:
-            for spec in self._interface.scalars:
-                if spec.name in names and spec.name not in self._keyed:
-                    self._key_on_input(self._interface.slots[spec.name])
-                    self._keyed.add(spec.name)
+        self._keyed |= {spec.name for spec in self._interface.scalars if spec.name in names}
+
+    @functools.cached_property
+    def _binding(self) -> Binding:
+        return Binding(self._interface)
 
     def __repr__(self) -> str:
         return call_arguments.shown(self._interface)
@@ -136,26 +93,32 @@ class CallableOp(_fast.Dispatcher):
             raise ArgumentError(
                 f"{self.__name__}.otherwise is another function or None, got {function!r:.60}"
             )
-        with self._routes_lock:
-            self._set_otherwise(function)
+        self._otherwise = function
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         self.otherwise = state["otherwise"]
 
     def explain(self, *args: Any, out: Any = None, **named: Any) -> str:
         """What runs such a call, a variant or `otherwise`, and why; or why nothing can."""
-        choice = _fast.untraced(self._read, args, named, out).choice
-        found, reason = choice.resolved, choice.reason_to_pass_on
-        if reason and (function := self.otherwise) is not None:
+        return _fast.untraced(lambda: self._explain(self._read(args, named, out)))
+
+    def _explain(self, call: Call) -> str:
+        if (function := self._passing_on(call)) is not None:
             name = getattr(function, "__qualname__", type(function).__qualname__)
-            return f"otherwise ({name}): {reason}" + (f" as {found.explanation}" if found else "")
-        parts = [found.explanation, *found.warnings] if found else []
-        return "; ".join(filter(None, [*parts, reason]))
+            if call.row is None:
+                return f"otherwise ({name}): {self._refusal(call)}"
+            return f"otherwise ({name}): {self._loss(call.row)} as {self._why(call, call.row)}"
+        if call.row is not None:
+            parts = [self._why(call, call.row), *self._warnings(call), self._loss(call.row)]
+            return "; ".join(filter(None, parts))
+        if isinstance(refusal := self._refusal(call), ArgumentError):
+            raise refusal
+        return str(refusal)
 
     def supports(self, *args: Any, out: Any = None, **named: Any) -> bool:
         """Whether a variant can run such a call. `otherwise` plays no part."""
         try:
-            return _fast.untraced(self._read, args, named, out).choice.resolved is not None
+            return _fast.untraced(self._read, args, named, out).row is not None
         except ArgumentError:
             return False
 
@@ -163,15 +126,35 @@ class CallableOp(_fast.Dispatcher):
         self, *args: Any, out: Any = None, shared: bool = True, **named: Any
     ) -> int:
         """The size of the `workspace=` that such a call needs; or would, if no scratch `shared`."""
-        choice = _fast.untraced(self._read, args, named, out).choice
-        if choice.reason_to_pass_on and self.otherwise is not None:
+        return _fast.untraced(lambda: self._workspace_nbytes(self._read(args, named, out), shared))
+
+    def _workspace_nbytes(self, call: Call, shared: bool) -> int:
+        if self._passing_on(call) is not None:
             return 0
-        resolved = choice.served()
-        return resolved.workspace.size if shared else resolved.unshared_nbytes
+        if call.row is None:
+            raise self._refusal(call)
+        if shared:
+            return call.selection.workspace[0]
+        buffers = call.table.executable(call.row).lifetimes(call.arguments.environment())
+        return unshared_layout(buffers).size
+
+    def _read(self, args: Sequence[Any], named: Mapping[str, Any], out: Any) -> Call:
+        arguments = call_arguments.read(self._interface, args, named, out)
+        try:
+            call = _selected(arguments, self._table(arguments.device))
+            if not (call.table.is_complete or call.selection.has_known_statics):
+                statics = self._interface.statics_in(arguments.values())
+                call = _selected(arguments, self._table_with(arguments.device, statics))
+        except ArgumentError as error:
+            raise type(error)(f"{self.__name__}: {error}") from None
+        return call
+
+    def _passing_on(self, call: Call) -> Callable[..., Any] | None:
+        return self.otherwise if call.row is None or self._loss(call.row) else None
 
     def _call_checked(
         self,
-        key: bytes | None,
+        place: int | None,
         /,
         *args: Any,
         out: Any = None,
@@ -179,179 +162,152 @@ class CallableOp(_fast.Dispatcher):
         stream: Any = None,
         **named: Any,
     ) -> Any:
-        """A call for which the compiled path has no route. It gets one under `key`, if not None."""
+        """A call that the compiled path did not make. It saw the arrays at `place`, if at all."""
         call = self._read(args, named, out)
-        otherwise = self.otherwise if call.choice.reason_to_pass_on else None
-        count = self._counter(call.choice, is_passed_on=otherwise is not None)
-        if count is not None:
-            count()
+        arrays, device = call.arguments.arrays, call.arguments.device
+        if place is not None:
+            self._use_at(place, call.table.selector)
+        otherwise = self._passing_on(call)
+        self._count(call, is_passed_on=otherwise is not None)
         if otherwise is not None:
-            if key is not None:
-                self._remember(key, _fast.Route(None, count=count))
-            with ordering.using_stream([*call.arrays.values()], stream, call.device):
+            with ordering.using_stream([*arrays.values()], stream, device):
                 return otherwise(*args, **named, **({} if out is None else {"out": out}))
-        device, resolved, arrays = call.device, call.choice.served(), dict(call.arrays)
-        for text in (text for text in resolved.warnings if text not in self._warned):
-            warnings.warn(f"{self.__name__}: {text}", RuntimeWarning, stacklevel=2)
-            self._warned.add(text)
+        if call.row is None:
+            raise self._refusal(call)
         scratch = None if workspace is None else self._workspace(workspace, call)
+        outputs = call.table.outputs(call.selection) if out is None else []
+        self._warn_of_doubts(call)
+        self._tell_autograd(call, outputs)
+        made = self._run(call, outputs, scratch, stream)
+        if out is not None:
+            return out
+        results = made or [call.arguments.given[name] for name in self._updated]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _run(
+        self, call: Call, outputs: Sequence[ArrayLayout], scratch: DeviceArray | None, stream: Any
+    ) -> list[Any]:
+        """Allocate `outputs`, which it returns, and `scratch` if that is None; then launch."""
+        arrays, device = dict(call.arguments.arrays), call.arguments.device
         used = [*arrays.values(), *([] if scratch is None else [scratch])]
         framework = frameworks.leading(used)
         current = framework.stream(device)
         handle = current if stream is None else frameworks.stream_handle(stream, device)
-        writes_floats = self._tell_autograd(call)
-
-        def allocator(layout: ArrayLayout) -> Callable[[], Any]:
-            return framework.allocator(device, layout.shape, layout.dtype, layout.strides)
-
-        allocators = tuple(map(allocator, call.outputs)) if out is None else ()
-        bytes_needed = ArrayLayout(np.dtype(np.uint8), (resolved.workspace.size,), (1,))
-        allocate_scratch = (
-            allocator(bytes_needed) if scratch is None and bytes_needed.size else None
-        )
         # Memory is safe to drop early only on the stream that it was allocated for.
         with (
             contextlib.nullcontext() if handle == current else frameworks.on_stream(device, handle)
         ):
-            made = [allocate() for allocate in allocators]
-            if allocate_scratch is not None:
-                scratch = frameworks.adopt(allocate_scratch(), device)
+            made = [framework.allocator(device, o.dtype)(o.shape, o.strides) for o in outputs]
+            if scratch is None and (nbytes := call.selection.workspace[0]):
+                allocate = framework.allocator(device, np.dtype(np.uint8))
+                scratch = frameworks.adopt(allocate((nbytes,), (1,)), device)
         for spec, output in zip(self._interface.outputs, made, strict=False):
             arrays[spec.name] = frameworks.adopt(output, device)
-        filled: dict[str, Span | bytes] = {name: array._span for name, array in arrays.items()}
-        filled |= {spec.name: spec.pack(call.given[spec.name]) for spec in self._interface.scalars}
-        slots = map(filled.get, self._interface.slots)
-        everything = [*arrays.values(), *([] if scratch is None else [scratch])]
+        slots = [*map(arrays.get, self._interface.slots), scratch]
+        everything = [array for array in slots if array is not None]
         ordering.wait_for(everything, handle)
-        resolved.program.run([*slots, None if scratch is None else scratch._span], handle)
+        call.table.run(call.selection, [None if a is None else a._span for a in slots], handle)
         ordering.protect(everything, handle)
         if stream is not None:
             ordering.hold(device, used, handle)
-        if key is not None and (steps := resolved.program.steps) is not None:
-            route = _fast.Route(steps, allocators, allocate_scratch, writes_floats, count)
-            self._remember(key, route)
-        if out is not None:
-            return out
-        results = [*map(framework.hand_over, made)] or [call.given[name] for name in self._updated]
-        return results[0] if len(results) == 1 else tuple(results)
+        return [*map(framework.hand_over, made)]
 
-    def _counter(self, choice: _Choice, *, is_passed_on: bool) -> Callable[[], None] | None:
-        """What counts such a call, while calls are recorded."""
+    def _count(self, call: Call, *, is_passed_on: bool) -> None:
         if self._recorder is None:
-            return None
-        outcome: recording.Outcome = "served" if choice.resolved else "refused"
-        unkeyed = [spec.name for spec in self._interface.scalars if spec.name not in self._keyed]
-        return self._recorder.counter(
-            self.__name__, choice.values, unkeyed, "passed on" if is_passed_on else outcome
-        )
+            return
+        counters, key = call.table.selector.counters, (call.selection.kind, is_passed_on)
+        if key not in counters:
+            outcome: recording.Outcome = "refused" if call.row is None else "served"
+            unkeyed = [s.name for s in self._interface.scalars if s.name not in self._keyed]
+            counters[key] = self._recorder.counter(
+                self.__name__,
+                call.arguments.values(),
+                unkeyed,
+                "passed on" if is_passed_on else outcome,
+            )
+        counters[key]()
 
-    def _tell_autograd(self, call: _Call) -> bool:
-        """Mark what the call overwrites, and warn of lost gradients. True if it writes floats."""
-        specs, arrays = self._interface.arrays, call.arrays
+    def _warnings(self, call: Call) -> Iterator[str]:
+        if call.row is None or call.selection.doubts is None:
+            return
+        shared = list(overlaps(self._interface, call.arguments.arrays))
+        yield from self._doubts(
+            call, call.row, [(o.written, o.other) for o in shared if o.in_place]
+        )
+        for each in (each for each in shared if not each.in_place):
+            yield (
+                f"{each.written!r} is written and overlaps {each.other!r}, which was never "
+                "validated: give it memory of its own, unless the kernel is known to allow this"
+            )
+
+    def _warn_of_doubts(self, call: Call) -> None:
+        doubts, cleared = call.selection.doubts, call.table.selector.cleared
+        if doubts is None or doubts in cleared:
+            return
+        for text in (text for text in self._warnings(call) if text not in self._warned):
+            warnings.warn(f"{self.__name__}: {text}", RuntimeWarning, stacklevel=3)
+            self._warned.add(text)
+        if len(cleared) >= CLEARED_DOUBTS:
+            cleared.clear()
+        cleared.add(doubts)
+
+    def _tell_autograd(self, call: Call, outputs: Sequence[ArrayLayout]) -> None:
+        """Mark what the call overwrites, and warn of lost gradients."""
+        specs, arrays = self._interface.arrays, call.arguments.arrays
         written = [arrays[s.name] for s in specs if s.role != "in" and s.name in arrays]
-        dtypes = [*(array.dtype for array in written), *(each.dtype for each in call.outputs)]
+        dtypes = [*(array.dtype for array in written), *(each.dtype for each in outputs)]
         writes_floats = any(kind_of(dtype) in ("float", "complex") for dtype in dtypes)
         if writes_floats and self._warns_of_gradients and autograd.wants_gradients(arrays.values()):
             text = f"{self.__name__}: {autograd.DETACHED_WARNING}"
             warnings.warn(text, RuntimeWarning, stacklevel=3)
             self._warns_of_gradients = False
         autograd.mark_written(written)
-        return writes_floats
 
-    def _remember(self, key: bytes, route: _fast.Route) -> None:
-        with self._routes_lock:
-            if len(self._routes) >= CACHED_CALLS:
-                del self._routes[next(iter(self._routes))]
-            self._routes[key] = route
-
-    def _workspace(self, workspace: object, call: _Call) -> DeviceArray:
-        needed = call.choice.served().workspace
-        array = self._adopt("workspace", workspace, call.device, written=True)
-        fits = array.nbytes >= needed.size and array.alignment >= needed.alignment
-        if needed.size and not (fits and array.is_contiguous):
+    def _workspace(self, workspace: object, call: Call) -> DeviceArray:
+        (nbytes, alignment), device = call.selection.workspace, call.arguments.device
+        array = call_arguments.adopt(self._interface, "workspace", workspace, device, written=True)
+        fits = array.nbytes >= nbytes and array.alignment >= alignment
+        if nbytes and not (fits and array.is_contiguous):
             raise ArgumentError(
-                f"{self.__name__}: the workspace must be {needed.size} contiguous bytes aligned to "
-                f"{needed.alignment}, got {array.nbytes} aligned to {array.alignment}"
+                f"{self.__name__}: the workspace must be {nbytes} contiguous bytes aligned to "
+                f"{alignment}, got {array.nbytes} aligned to {array.alignment}"
             )
         return array
 
-    def _adopt(self, name: str, value: object, device: Device, *, written: bool) -> DeviceArray:
-        try:
-            array = frameworks.adopt(value, device)
-        except ArgumentError as error:
-            raise ArgumentError(
-                f"{self.__name__}: {name!r} is a device array, got {error}"
-            ) from None
-        if written and array.readonly:
-            raise ArgumentError(f"{self.__name__}: {name!r} is written, got a read-only array")
-        return array
+    # What each kind of op supplies.
 
-    def _read(self, args: Sequence[Any], named: Mapping[str, Any], out: Any) -> _Call:
-        interface, given = (
-            self._interface,
-            call_arguments.by_name(self._interface, args, named, out),
-        )
-        specs = [spec for spec in interface.arrays if spec.name in given]
-        places = (frameworks.location(given[spec.name]) for spec in specs)
-        device = devices.device(next((p for p in places if p not in (None, "host")), None))
-        arrays = {
-            spec.name: self._adopt(spec.name, given[spec.name], device, written=spec.role != "in")
-            for spec in specs
-        }
-        leading = LeadingAxes()
-        try:
-            described = tuple(
-                (spec.name, leading.collapsed(spec, _layout(array)), _alignment(array))
-                for spec, array in zip(specs, arrays.values(), strict=True)
-            )
-            sizes = {name: value for name, value in given.items() if name not in interface.slots}
-            keyed, unkeyed = interface.checked(sizes) if sizes else {}, dict[str, Value]()
-            for spec in interface.scalars:
-                group = keyed if spec.name in self._keyed else unkeyed
-                group[spec.name] = spec.rounded(given[spec.name])
-            shared = tuple(overlaps(interface, arrays))
-            request = _Request(device, described, tuple(keyed.items()), shared, unkeyed)
-            choice = self._resolve(request)
-        except ArgumentError as error:
-            raise type(error)(f"{self.__name__}: {error}") from None
-        collapsed = choice.resolved.outputs if choice.resolved else ()
-        outputs = tuple(map(leading.expanded, interface.outputs, collapsed))
-        return _Call(device, given, arrays, choice, outputs)
-
-    def _resolve_anew(self, request: _Request) -> _Choice:
-        interface, device, arrays = self._interface, request.device, request.arrays
-        numbers = dict(request.keyed) | request.unkeyed
-        values = interface.bind({name: layout for name, layout, _ in arrays}, numbers)
-        env = environment(interface, values, device.info)
-        env |= {alignment_symbol(name): alignment for name, _, alignment in arrays}
-        env |= {in_place_name(o.written, o.other): 1 for o in request.overlaps if o.in_place}
-        try:
-            resolved = self._select(device, env)
-        except NoVariantError as error:
-            return _Choice(values, None, str(error))
-        unprobed = (
-            f"{each.written!r} is written and overlaps {each.other!r}, which was never validated: "
-            "give it memory of its own, unless the kernel is known to allow this"
-            for each in request.overlaps
-            if not each.in_place
-        )
-        doubts = (*resolved.warnings, *unprobed)
-        return _Choice(values, msgspec.structs.replace(resolved, warnings=doubts))
-
-    def _select(self, device: Device, env: Values) -> Resolved:
-        """What runs a call with these values. It must `_key_on` any scalar that it reads."""
+    def _table(self, device: Device) -> Table:
         raise NotImplementedError
 
+    def _table_with(self, device: Device, statics: Values) -> Table:
+        """For an op whose tables are not complete."""
+        raise NotImplementedError
 
-def _layout(array: DeviceArray) -> ArrayLayout:
-    return ArrayLayout(array.dtype, array.shape, array.strides)
+    def _why(self, call: Call, row: int) -> str:
+        raise NotImplementedError
+
+    def _refusal(self, call: Call) -> Error:
+        raise NotImplementedError
+
+    def _loss(self, row: int) -> str:
+        """By how much the op's baseline was faster, if it was."""
+        return ""
+
+    def _doubts(self, call: Call, row: int, in_place: Sequence[tuple[str, str]]) -> Iterable[str]:
+        """What a call asks of a variant that neither tuning nor its probes did."""
+        return ()
 
 
-def _alignment(array: DeviceArray) -> int:
-    return min(array.alignment, FULL_ALIGNMENT) if array.size else FULL_ALIGNMENT
+def _codes_of(interface: Interface, name: str) -> dict[Value, int] | None:
+    choices = interface.statics.get(name)
+    return None if choices is None else {c: static_code(interface, name, c) for c in choices}
 
 
-def resolve(executable: Executable, env: Values, explanation: str) -> Resolved:
-    outputs = tuple(spec.layout(env) for spec in executable.interface.outputs)
-    unshared = unshared_layout(executable.lifetimes(env))
-    return Resolved(*executable.packed(env), unshared.size, outputs, explanation)
+def _selected(arguments: call_arguments.Arguments, table: Table) -> Call:
+    selection = table.select(arguments.arrays, arguments.given, arguments.named())
+    if selection.misfit is not None:
+        values = arguments.values()  # these say what is wrong in more detail
+        for spec in arguments.interface.outputs:
+            spec.layout(values)
+        raise ArgumentError(selection.misfit)
+    return Call(arguments, table, selection)

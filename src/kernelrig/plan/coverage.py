@@ -58,30 +58,6 @@ def in_place_pairs(interface: Interface, values: Values) -> list[tuple[str, str]
     return [(o.name, s.name) for o in interface.outputs for s in sources if could_match(o, s)]
 
 
-def refusal(
-    interface: Interface, tuned: Values, coverage: Coverage | None, env: Values
-) -> str | None:
-    """Why a variant that was tuned on `tuned` may not serve `env`, or None if it may."""
-    for difference in differences(interface, tuned, env):
-        if coverage is None:
-            return "it was not probed"
-        if difference in coverage.failed:
-            return f"it failed the probe of {difference}: {coverage.failed[difference]}"
-    for pair, detail in ((coverage and coverage.not_in_place) or {}).items():
-        if pair in env:
-            return f"it cannot write {pair}: {detail}"
-    for name in coverage.pinned if coverage else ():
-        if not same_value(env[name], tuned[name]):
-            return (
-                f"it was validated only at {name}={tuned[name]}, as no probe could try another "
-                f"{name}"
-            )
-    for name, detail in coverage.capped.items() if coverage else ():
-        if abs(float(env[name])) > 2 * abs(float(tuned[name])):
-            return f"it failed the probe of {larger_scalar(name)}: {detail}"
-    return None
-
-
 def differences(interface: Interface, tuned: Values, env: Values) -> Iterator[Difference]:
     """The ways in which a call differs from the tuned problem, in the order of `Difference`."""
     resized = [name for name in interface.sizes if env[name] != tuned[name]]
@@ -93,7 +69,7 @@ def differences(interface: Interface, tuned: Values, env: Values) -> Iterator[Di
         usual = with_strides(interface, env, axis_orders(interface, tuned)) if resized else tuned
         if any(env[name] != usual[name] for name in interface.stride_symbols):
             yield "strides"
-        if not _broadcast_axes(interface, env) <= _broadcast_axes(interface, tuned):
+        if not broadcast_axes(interface, env) <= broadcast_axes(interface, tuned):
             yield "broadcast"
     alignments = (env.get(alignment_symbol(a.name), FULL_ALIGNMENT) for a in interface.arrays)
     if any(alignment != FULL_ALIGNMENT for alignment in alignments):
@@ -102,7 +78,7 @@ def differences(interface: Interface, tuned: Values, env: Values) -> Iterator[Di
         yield "scalars"
 
 
-def _broadcast_axes(interface: Interface, values: Values) -> set[tuple[str, int]]:
+def broadcast_axes(interface: Interface, values: Values) -> set[tuple[str, int]]:
     layouts = {spec.name: spec.layout(values) for spec in interface.present(values)}
     return {
         (name, axis)

@@ -21,7 +21,7 @@ from kernelrig.plan.interface import ArrayLayout, Interface
 from kernelrig.plan.model import Plan
 from kernelrig.plan.terms import Term, Value, Values, evaluate, show
 
-FULL_ALIGNMENT = _fast.KEYED_ALIGNMENT  # what fresh memory has, and the most that a guard can ask
+FULL_ALIGNMENT = _fast.FULL_ALIGNMENT  # what fresh memory has, and the most that a guard can ask
 DEVICE_FACTS = ("compute_units", "warp_size", "max_threads", "max_shared_nbytes")
 
 

@@ -49,10 +49,18 @@ def reads_scalar(term: Term, interface: Interface) -> bool:
     return is_float_arithmetic(term) and any(name in interface.slots for name in _operands(term))
 
 
-def computed(term: Term, dtype: DType, offset: int, interface: Interface, env: Values) -> Computed:
-    """The patch that writes `term` as a `dtype`. An error's text reads on from "... is half, "."""
+def check_types(term: Term, dtype: DType, interface: Interface) -> None:
+    """Of a term that `reads_scalar`. An error's text reads on from "... is half, "."""
     if dtype.name not in _FLOAT_TYPES:
         raise ArgumentError(f"got `{show(term)}`: arithmetic on a scalar gives a float or a double")
+    for spec in interface.scalars:
+        if spec.name in _operands(term):
+            _read_operation(spec.name, dtype_of(spec.dtype))
+
+
+def computed(term: Term, dtype: DType, offset: int, interface: Interface, env: Values) -> Computed:
+    """The patch that writes `term` as a `dtype`."""
+    check_types(term, dtype, interface)
     scalars = {spec.name: dtype_of(spec.dtype) for spec in interface.scalars}
 
     def formula(part: Term) -> Formula:

@@ -146,6 +146,12 @@ class Interface(msgspec.Struct, frozen=True, dict=True):
         others = (*self.statics, *self.slots, *self.sizes)
         return tuple(name for name in dict.fromkeys(found) if name not in others)
 
+    @functools.cached_property
+    def layout_symbols(self) -> frozenset[str]:
+        """All that shapes and strides name, scalars too."""
+        terms = (term for spec in self.arrays for term in (*spec.shape, *spec.strides))
+        return frozenset(name for term in terms for name in symbols_in(term))
+
     def check_names(self) -> None:
         """Names become attributes, parameters and macros, so they must be distinct identifiers."""
         names = [*(spec.name for spec in self.args), *self.declared_statics, *self.sizes]

@@ -4,7 +4,7 @@ import itertools
 import math
 
 from kernelrig.errors import ArgumentError
-from kernelrig.memory.strides import Shape, contiguous_strides
+from kernelrig.memory.strides import Shape
 from kernelrig.plan.interface import ArrayLayout, ArraySpec
 from kernelrig.plan.terms import Term
 
@@ -40,11 +40,3 @@ class LeadingAxes:
             )
         shape = (math.prod(sizes), *array.shape[count:])
         return ArrayLayout(array.dtype, shape, (axes[-1][1] if axes else 1, *array.strides[count:]))
-
-    def expanded(self, spec: ArraySpec, array: ArrayLayout) -> ArrayLayout:
-        """An output as the caller gets it. If no input had these leading axes, it has one."""
-        if not spec.has_leading_axes or spec.shape[0] not in self._seen:
-            return array
-        _, sizes = self._seen[spec.shape[0]]
-        strides = tuple(array.strides[0] * step for step in contiguous_strides(sizes))
-        return ArrayLayout(array.dtype, sizes + array.shape[1:], strides + array.strides[1:])

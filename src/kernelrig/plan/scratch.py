@@ -27,15 +27,18 @@ class Lifetime(msgspec.Struct, frozen=True):
         return workspace.part(self.name, self.nbytes, self.align)
 
 
-def lifetimes(plan: Plan, values: Values, base_alignment: int) -> list[Lifetime]:
-    if not plan.scratch:
-        return []
+def steps_using(plan: Plan) -> dict[str, list[int]]:
+    """For each scratch buffer that is used, by name."""
     uses: dict[str, list[int]] = {}
-    for index, step in enumerate(plan.steps):
+    for index, step in enumerate(plan.steps if plan.scratch else ()):
         for part in parts(step):
             if isinstance(part, View) and part.space == "scratch":
                 uses.setdefault(part.name, []).append(index)
-    found = []
+    return uses
+
+
+def lifetimes(plan: Plan, values: Values, base_alignment: int) -> list[Lifetime]:
+    uses, found = steps_using(plan), []
     for scratch in plan.scratch:
         if steps := uses.get(scratch.name):
             if (count := evaluate(scratch.count, values)) < 0:

@@ -146,7 +146,6 @@ def test_arithmetic_on_a_changing_scalar_stays_in_c(dev, runtime):
         built(y, a)
     passed = [struct.unpack("<QQfi", bytes.fromhex(r["packed"]))[2] for r in runtime.launches()]
     assert passed == [a / 4 for a in range(100)]
-    assert len(built._routes) == 1
 
 
 def test_repeats_with_leading_axes_and_an_optional_array_stay_in_c(dev, runtime):

@@ -46,6 +46,10 @@ def empty_strided(shape, strides, dtype, device):
     return Tensor(device.empty(shape, dtype))
 
 
+def empty_like(tensor):
+    return Tensor(tensor.array.device.empty(tensor.array.shape, tensor.array.dtype))
+
+
 @contextlib.contextmanager
 def _on(stream):
     before, _current.cuda_stream = _current.cuda_stream, stream.cuda_stream

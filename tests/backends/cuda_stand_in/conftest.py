@@ -1,0 +1,41 @@
+"""The cases here run in a process of their own, which test_cuda.py starts."""
+
+import ast
+import ctypes
+
+import pytest
+
+import kernelrig as kr
+
+
+class Driver:
+    """The tests' view of the stand-in."""
+
+    def __init__(self):
+        self.library = ctypes.CDLL("libcuda.so.1")
+        self.library.stand_in_take_records.restype = ctypes.c_char_p
+
+    def take(self):
+        """The records since the last time."""
+        return [*map(ast.literal_eval, self.library.stand_in_take_records().decode().splitlines())]
+
+    def steps(self):
+        return [record for record in self.take() if record["call"] != "cuModuleLoadData"]
+
+    def expect_parameters(self, *nbytes):
+        self.library.stand_in_set_parameter_nbytes((ctypes.c_int * 16)(*nbytes), len(nbytes))
+
+    def current_context(self):
+        context = ctypes.c_void_p()
+        self.library.cuCtxGetCurrent(ctypes.byref(context))
+        return context.value
+
+
+@pytest.fixture(scope="session")
+def driver():
+    return Driver()
+
+
+@pytest.fixture(scope="session")
+def dev():
+    return kr.device("cuda:0")

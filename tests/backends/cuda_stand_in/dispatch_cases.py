@@ -1,0 +1,152 @@
+"""A dispatched call asks the driver for just what the validated program would."""
+
+import concurrent.futures
+import random
+
+import as_validated
+import numpy as np
+import pytest
+
+import kernelrig as kr
+
+SOURCE = kr.Source(
+    text="""
+struct alignas(64) Map { char bytes[128]; };
+extern "C" __global__ void tile(const __grid_constant__ Map map) {}
+extern "C" __global__ void sweep(float* y, int n) {}
+"""
+)
+
+
+def built(plan, **args):
+    op = kr.Op("op", SOURCE, args=args or {"y": kr.InOut("float32", "n")})
+    op.plan()(plan)
+    return op.build()
+
+
+def padded(dev, shape, dtype, generator):
+    """Mostly as TMA needs it; at times transposed, or with an odd pitch or start."""
+    is_transposed = len(shape) > 1 and generator.random() < 0.15
+    *outer, columns = (*shape[:-2], *shape[:-3:-1]) if is_transposed else shape
+    start = generator.choice([0] * 8 + [8, 1])
+    whole = dev.empty((*outer, columns + generator.choice([0, 0, 0, 8, 64, 3]) + start), dtype)
+    view = whole[(*[slice(None)] * len(outer), slice(start, start + columns))]
+    if not is_transposed:
+        return view
+    return view._view(0, shape, view.dtype, (*view.strides[:-2], *view.strides[:-3:-1]))
+
+
+@pytest.mark.parametrize(
+    ("plan", "config"),
+    [
+        ("hopper", {"B_K_MAJOR": 0}),
+        ("hopper", {"B_K_MAJOR": 0, "CLUSTER": 1}),
+        ("skinny_workspace", {}),
+    ],
+)
+def test_the_built_in_gemm(dev, driver, plan, config):
+    gemm, generator = kr.suites.builtin("batched_gemm").build(plan, config=config), random.Random(0)
+    served = []
+    for _ in range(60):
+        batch = generator.choice([1, 1, 3])
+        m, n, k = (generator.choice([0, 1, 8, 8, 16, 64, 64, 136, 4096]) for _ in range(3))
+        shapes = (batch, m, k), (batch, k, n), (batch, m, n), (batch, m, n)
+        *inputs, d = (padded(dev, shape, "bfloat16", generator) for shape in shapes)
+        served.append(as_validated.check(gemm, driver.steps, *inputs, beta=0.5, out=d))
+    assert None in served
+    assert sum(map(bool, served)) >= 3
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float16", "int32", "float32", "float64"])
+@pytest.mark.parametrize(("box", "swizzle"), [((16,), 0), ((2, 4, 16), 128), ((1,) * 4 + (16,), 0)])
+def test_tensor_maps(dev, driver, dtype, box, swizzle):
+    def plan(p, y):
+        p.launch("tile", p.tensor_map(y, box=box, swizzle=swizzle), grid=1, block=1)
+
+    op, generator = (
+        built(plan, y=kr.InOut(dtype, *"abcde"[: len(box)], strides="any")),
+        random.Random(0),
+    )
+    shapes = [(*generator.choices([1, 1, 2, 5], k=len(box) - 1), 32) for _ in range(12)]
+    arrays = (padded(dev, shape, dtype, generator) for shape in shapes)
+    assert sum(bool(as_validated.check(op, driver.steps, y)) for y in arrays) > 3
+
+
+@pytest.mark.parametrize(
+    ("options", "most"),
+    [
+        ({"cooperative": True}, 132 * 8),
+        ({"cooperative": True, "cluster": 2}, 120),
+        ({"cluster": (2, 1, 1), "pdl": True}, None),
+        ({"pdl": True}, None),
+    ],
+)
+def test_launch_attributes(dev, driver, options, most):
+    op = built(lambda p, y, n: p.launch("sweep", y, n, grid=n, block=256, **options))
+    driver.expect_parameters(8, 4)
+    for n in (0, 2, 3, 120, 122, 1056, 1058):
+        steps = as_validated.check(op, driver.steps, dev.empty(n))
+        is_refused = n > (most or n) or ("cluster" in options and n % 2 == 1)
+        assert (steps is None) == is_refused
+        for step in steps or ():
+            assert step["cooperative"] == options.get("cooperative", 0)
+            assert step["pdl"] == options.get("pdl", 0)
+            assert step["cluster"] == ((2, 1, 1) if "cluster" in options else (0, 0, 0))
+
+
+def test_shared_memory_that_grows_with_a_size_is_allowed_up_to_the_limit(dev, driver):
+    op = built(lambda p, y, n: p.launch("sweep", y, n, grid=1, block=1, shared=4 * n))
+    sizes = (10, 58112, 20)
+    for n in sizes:
+        op(dev.empty(n))
+    assert [step["shared"] for step in driver.steps()] == [4 * n for n in sizes]
+    with pytest.raises(kr.LimitError, match="232452 dynamic bytes of shared memory exceed"):
+        op(dev.empty(58113))
+
+
+def test_a_call_makes_its_context_current_and_puts_the_callers_back(dev, driver):
+    def plan(p, y):
+        p.launch("tile", p.tensor_map(y, box=(4,)), grid=1, block=1)
+
+    op, arrays = built(plan), [each.empty(8) for each in (dev, kr.device("cuda:1"))]
+
+    def from_a_new_thread():
+        for y in arrays * 2:
+            op(y)
+            assert driver.current_context() == dev._backend._context
+
+    driver.take()
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        thread.submit(from_a_new_thread).result()
+    assert [step["device"] for step in driver.steps()] == [0, 1, 0, 1]
+
+
+def test_a_host_function_gets_its_arguments_and_the_stream(dev):
+    text = """
+    #include <stdexcept>
+    #include <string>
+    void tell(float* y, int n, float a, cudaStream_t stream) {
+        using std::to_string;
+        throw std::runtime_error(to_string((size_t)y) + " " + to_string(n) + " " + to_string(a) +
+                                 " " + to_string((size_t)stream));
+    }
+    """
+    args = {"y": kr.InOut("float32", "n"), "a": kr.Scalar("float32")}
+    op, y = kr.Op("op", kr.Source(text=text, compiler="nvcc"), args=args), dev.empty(9)
+    op.plan()(lambda p, y, n, a: p.call("tell", y[1:], n, a / 2, p.stream))
+    tell = op.build()
+    for a in (1, 3):
+        with pytest.raises(kr.DeviceError, match=f"{y._span.address + 4} 9 {a / 2}0+ 64"):
+            tell(y, a, stream=64)
+
+
+def test_a_checked_launch_passes_its_attributes(dev, driver):
+    sweep, y = kr.compile(SOURCE, device=dev)["sweep"], dev.empty(4)
+    driver.expect_parameters(8, 4)
+    driver.take()
+    for _ in range(2):
+        sweep(y, 7, grid=4, block=32, cluster=2, cooperative=True, pdl=True)
+    first, second = driver.steps()
+    assert first == second
+    assert (first["cluster"], first["cooperative"], first["pdl"]) == ((2, 1, 1), 1, 1)
+    assert first["arguments"] == (np.uint64(y._span.address).tobytes() + b"\7\0\0\0").hex()
