@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelrig import suites
-from kernelrig.cli import recordings
-from kernelrig.cli.output import complain, prints_to_stderr
+from kernelrig.cli import logs, recordings
+from kernelrig.cli.output import prints_to_stderr
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.loading import load_op
 from kernelrig.ops.op import Op, Problem
@@ -98,12 +98,4 @@ def problems(
         return found or [_problem(op, {})]
     if recorded_calls.is_recording(workload):
         return [*found, *recordings.problems(op, workload, select)]
-    if op is not suites.builtin("gemm") and op is not suites.builtin("batched_gemm"):
-        raise ArgumentError(
-            f"{workload} is not a file that KERNELRIG_RECORD made. A library's log lists GEMMs: "
-            f"use it with the op gemm, not {op.name}"
-        )
-    read = suites.read_workload(workload)
-    for skipped in read.skipped:
-        complain(f"{workload}:{skipped.line}: skipped: {skipped.reason}")
-    return [*found, *suites.problems_of(read.select(*select) if select else read)]
+    return [*found, *logs.problems(op, workload, select)]

@@ -9,14 +9,12 @@ from typer import Argument, Option
 
 from kernelrig import suites
 from kernelrig import tune as tuning
-from kernelrig.cli import INTERRUPTED, parsing, progress, recordings, tables
+from kernelrig.cli import INTERRUPTED, logs, parsing, progress, recordings, tables
 from kernelrig.cli.output import (
     BAD_VERDICT,
     Json,
     print_json,
-    print_table,
     prints_to_stderr,
-    say,
 )
 from kernelrig.errors import ArgumentError
 from kernelrig.measure.validation import patterns
@@ -254,7 +252,7 @@ def tune(
 
 @app.command("workload", epilog="Example: kernelrig workload gemms.log --select 'n<=8'")
 def show_workload(
-    file: Annotated[Path, Argument(metavar="FILE", help="A hipBLASLt, rocBLAS or TunableOp log.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A log, a profile or a recording.")],
     select: Select = None,
     json: Json = False,
 ) -> None:
@@ -265,13 +263,5 @@ def show_workload(
     read = suites.read_workload(file).select(*select or ())
     if json:
         print_json(read.to_json())
-        return
-    print_table(
-        [">line", ">m", ">n", ">k", ">batch", "trans", "type", ">calls"],
-        [
-            (p.line, p.m, p.n, p.k, p.batch, p.trans_a + p.trans_b, p.dtype, p.calls)
-            for p in read.problems
-        ],
-    )
-    for skipped in read.skipped:
-        say(f"line {skipped.line} skipped: {skipped.reason}", "yellow")
+    else:
+        logs.print_workload(read)

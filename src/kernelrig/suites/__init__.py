@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from kernelrig.errors import FormatError, unknown
 from kernelrig.suites.gemm.workload import Workload, read_workload
@@ -11,7 +11,16 @@ from kernelrig.suites.gemm.workload import Workload, read_workload
 if TYPE_CHECKING:
     import kernelrig as kr
 
-__all__ = ["BUILTINS", "builtin", "problems_of", "read_workload"]
+__all__ = [
+    "BUILTINS",
+    "builtin",
+    "linear_problems_of",
+    "problems_of",
+    "read_workload",
+    "replace_linear",
+]
+
+_Model = TypeVar("_Model")
 
 _PACKAGES = {
     "gemm": "gemm",
@@ -35,7 +44,18 @@ def problems_of(workload: Workload) -> list[kr.Problem]:
     """Each of `workload.problems`, in order, as a problem of `gemm` or `batched_gemm`."""
     from kernelrig.suites.gemm.problems import problem_of
 
+    if not workload.problems and workload.fused:
+        raise FormatError(
+            "each GEMM of the workload has an epilogue or fp8 scales: tune linear or scaled_linear"
+        )
     if not workload.problems and workload.skipped:
         first = workload.skipped[0]
         raise FormatError(f"the workload has no supported GEMM; line {first.line}: {first.reason}")
     return [problem_of(call) for call in workload.problems]
+
+
+def linear_problems_of(workload: Workload) -> list[kr.Problem]:
+    """Each plain or fused record that `linear` or `scaled_linear` can express, as its problem."""
+    from kernelrig.suites.linear.problems import converted
+
+    return [problem for _, problem in converted(workload) if not isinstance(problem, str)]

@@ -3,4 +3,4 @@
 - { function: matmul, M: 24, N: 40, K: 16, lda: 24, ldb: 40, ldc: 24, ldd: 32, stride_a: 384, stride_b: 0, stride_c: 960, stride_d: 1280, alpha: -0.5, beta: 2.0, transA: N, transB: T, batch_count: 3, a_type: f16_r, b_type: f16_r, c_type: f16_r, d_type: f16_r, compute_type: c_f32_r, call_count: 1 }
 
 ---
-- { function: matmul, M: 96, N: 8, K: 64, transA: T, transB: N, a_type: f8_r, b_type: f8_r, c_type: bf16_r, d_type: bf16_r, compute_type: c_f32_r, call_count: 5 }
+- { function: matmul, M: 96, N: 8, K: 64, transA: T, transB: N, a_type: i8_r, b_type: i8_r, c_type: bf16_r, d_type: bf16_r, compute_type: c_f32_r, call_count: 5 }

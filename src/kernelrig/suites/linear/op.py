@@ -15,7 +15,7 @@ from kernelrig.suites.gemm.product import Product
 from kernelrig.suites.linear import by_numpy, by_torch
 
 _ACTIVATIONS = ["none", "relu", "gelu", "silu"]  # the functions of gemm/activation.h
-_FP8 = "float8_e4m3fn"
+FP8 = "float8_e4m3fn"
 
 linear = kr.Op(
     "linear",
@@ -33,8 +33,8 @@ scaled_linear = kr.Op(
     "scaled_linear",
     static={"T": ["bfloat16", "float16"], "ACTIVATION": _ACTIVATIONS},
     args={
-        "x": kr.In(_FP8, "*rows", "k", strides="any"),
-        "w": kr.In(_FP8, "n", "k", strides="any"),
+        "x": kr.In(FP8, "*rows", "k", strides="any"),
+        "w": kr.In(FP8, "n", "k", strides="any"),
         "x_scale": kr.In("float32", "*rows", strides="any"),
         "w_scale": kr.In("float32", "n", strides="any"),
         "bias": kr.In("T", "n", optional=True),

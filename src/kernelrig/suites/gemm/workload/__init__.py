@@ -1,5 +1,6 @@
-"""The GEMM calls in the logs of hipBLASLt, rocBLAS and PyTorch's TunableOp."""
+"""The GEMM calls in the logs of cuBLASLt, hipBLASLt, rocBLAS and PyTorch."""
 
-from kernelrig.suites.gemm.workload.reader import BlasProblem, SkippedLine, Workload, read_workload
+from kernelrig.suites.gemm.workload.contents import BlasProblem, FusedProblem, SkippedLine, Workload
+from kernelrig.suites.gemm.workload.reader import read_workload
 
-__all__ = ["BlasProblem", "SkippedLine", "Workload", "read_workload"]
+__all__ = ["BlasProblem", "FusedProblem", "SkippedLine", "Workload", "read_workload"]

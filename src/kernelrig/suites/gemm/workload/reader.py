@@ -1,136 +1,115 @@
-"""Reading a log file into its distinct problems, and the lines that are none."""
+"""Reading a log file, plain or gzipped. The memory that it takes does not grow with the file."""
 
-import dataclasses
 import functools
+import gzip
+import io
+import itertools
 import os
 import re
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO, TypeAlias
 
-import msgspec
+from kernelrig.errors import FormatError
+from kernelrig.suites.gemm.workload import torch_profile
+from kernelrig.suites.gemm.workload.call import Call, Outcome
+from kernelrig.suites.gemm.workload.contents import BlasProblem, FusedProblem, SkippedLine, Workload
+from kernelrig.suites.gemm.workload.formats import read_line, without_comment
 
-from kernelrig.errors import ArgumentError, FormatError
-from kernelrig.suites.gemm.workload.call import Call
-from kernelrig.suites.gemm.workload.formats import read_line
-from kernelrig.suites.gemm.workload.selection import parse_test
+_Record: TypeAlias = tuple[int, str, Outcome]  # its line's number, its text, and what it is
 
 _MAX_LINE_CHARS = 1 << 20
 _MAX_JOINED_CHARS = 1 << 13
 _SHOWN_CHARS = 500
+_MAX_SKIPPED = 1000
+_GZIP_MAGIC = b"\x1f\x8b"
 
 _MORE_OPTIONS = re.compile(r"\s*(--[a-zA-Z]|-[a-zA-Z]\s)")
 _MORE_KEYS = re.compile(r"\s+[\"']?\w+[\"']?:|\s*([}#]|$)")
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class BlasProblem:
-    """D = alpha * op(A) * op(B) + beta * C in the log's own terms: column-major, in elements.
-
-    `stride_*` lead from one matrix of a batch to the next, and are 0 where there is no next.
-    `calls` counts all repeats; `line` is where the first stands.
-    """
-
-    m: int
-    n: int
-    k: int
-    batch: int
-    trans_a: str
-    trans_b: str
-    dtype: str
-    out_dtype: str
-    lda: int
-    ldb: int
-    ldc: int
-    ldd: int
-    stride_a: int
-    stride_b: int
-    stride_c: int
-    stride_d: int
-    alpha: float
-    beta: float
-    calls: int
-    line: int
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class SkippedLine:
-    """A record that is no supported GEMM. `count` lines read alike; `line` is the first."""
-
-    line: int
-    reason: str
-    text: str
-    count: int
-
-
-@dataclasses.dataclass(frozen=True)
-class Workload:
-    """The contents of a log, in order of first appearance."""
-
-    problems: tuple[BlasProblem, ...]
-    skipped: tuple[SkippedLine, ...]
-
-    def select(self, *tests: str) -> "Workload":
-        """The problems that pass all `tests`, such as "n<=8" or "dtype=bfloat16,trans_a=T"."""
-        types = {field.name: field.type for field in dataclasses.fields(BlasProblem)}
-        checks = [parse_test(test, types) for listed in tests for test in listed.split(",")]
-        passed = tuple(each for each in self.problems if all(check(each) for check in checks))
-        if self.problems and not passed:
-            raise ArgumentError(
-                f"none of the workload's {len(self.problems)} problems has {', '.join(tests)}: "
-                "tests are in the log's own terms, as `kernelrig workload` lists them"
-            )
-        return Workload(passed, self.skipped)
-
-    def to_json(self) -> dict[str, Any]:
-        """The document that `kernelrig workload --json` prints."""
-        return {
-            "problems": msgspec.to_builtins(list(self.problems)),
-            "skipped": msgspec.to_builtins(list(self.skipped)),
-        }
+_ITEM = re.compile(r"\s*- +(\{?)")
+_ADDRESS_OR_TIME = re.compile(r"0[xX][0-9a-fA-F]+|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d")
 
 
 def read_workload(path: str | os.PathLike[str]) -> Workload:
-    """Read a log of hipBLASLt, rocBLAS or TunableOp. The formats may be mixed in one file.
+    """Read a torch profile, or a log of cuBLASLt, hipBLASLt, rocBLAS or TunableOp.
 
-    Raises FormatError if the file cannot be read, or holds no record of any of them.
+    The formats of logs may be mixed in one file. Raises FormatError if the file cannot be read, or
+    holds no record of any of them.
     """
-    problems: dict[Call, list[int]] = {}  # calls, first line
-    skipped: dict[tuple[str, str], list[int]] = {}
     try:
-        with Path(path).open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            for number, line in _joined_lines(file):
-                for outcome in read_line(line):
-                    if isinstance(outcome, str):
-                        skipped.setdefault((outcome, line.strip()), [0, number])[0] += 1
-                    else:
-                        problems.setdefault(outcome[0], [0, number])[0] += outcome[1]
+        with Path(path).open("rb") as stored:
+            data = (
+                gzip.GzipFile(fileobj=stored) if stored.peek().startswith(_GZIP_MAGIC) else stored
+            )
+            with io.TextIOWrapper(data, "utf-8-sig", "replace", newline="") as file:
+                workload = _merged(_records(str(path), file))
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise FormatError(f"the gzip file {path} is cut short or damaged: {error}") from None
     except OSError as error:
         raise FormatError(f"cannot read the workload {path}: {error.strerror}") from None
-    if not problems and not skipped:
+    if workload == Workload((), ()):
         raise FormatError(
             f"{path} holds no GEMM: expected UTF-8 text with hipblaslt-bench or rocblas-bench "
-            "lines, a hipBLASLt or rocBLAS profile, or TunableOp rows"
+            "lines, a hipBLASLt or rocBLAS profile, TunableOp rows, the [Trace] lines of cuBLASLt "
+            "or hipBLASLt, or a torch profile with its CPU events"
         )
+    return workload
+
+
+def _records(name: str, file: TextIO) -> Iterator[_Record]:
+    """It never seeks, as the file may be a pipe."""
+    head = file.read(_MAX_LINE_CHARS)
+    if torch_profile.START.search(head):
+        return torch_profile.records(name, head, file.read)
+    parts = io.StringIO(head + file.readline(_MAX_LINE_CHARS + 1), newline=""), file
+    readers = (iter(functools.partial(part.readline, _MAX_LINE_CHARS + 1), "") for part in parts)
+    lines = _joined_lines(name, itertools.chain.from_iterable(readers))
+    return ((number, line, outcome) for number, line in lines for outcome in read_line(line))
+
+
+def _merged(records: Iterable[_Record]) -> Workload:
+    calls: dict[Call, list[int]] = {}  # how many, and the first line
+    skipped: dict[tuple[str, int], tuple[int, str, int]] = {}  # the first line and text, how many
+    for line, text, outcome in records:
+        if not isinstance(outcome, str):
+            tally = calls.setdefault(outcome[0], [0, line])
+            tally[:] = tally[0] + outcome[1], min(tally[1], line)
+            continue
+        key = outcome, hash(_ADDRESS_OR_TIME.sub("", text.strip()))
+        if len(skipped) >= _MAX_SKIPPED and key not in skipped:
+            key = f"only the first {_MAX_SKIPPED} kinds of skipped record are listed", 0
+        first, shown, count = skipped.get(key) or (line, text.strip()[:_SHOWN_CHARS], 0)
+        skipped[key] = first, shown, count + 1
+    ordered = sorted(calls.items(), key=lambda item: item[1][1])
     return Workload(
-        tuple(BlasProblem(*call, calls, line) for call, (calls, line) in problems.items()),
         tuple(
-            SkippedLine(line, reason, text[:_SHOWN_CHARS], count)
-            for (reason, text), (count, line) in skipped.items()
+            BlasProblem(*call[:-1], count, line)
+            for call, (count, line) in ordered
+            if call.fusion is None
+        ),
+        tuple(
+            SkippedLine(line, reason, text, count)
+            for (reason, _), (line, text, count) in skipped.items()
+        ),
+        tuple(
+            FusedProblem(*call[:-1], count, line, *call.fusion)
+            for call, (count, line) in ordered
+            if call.fusion is not None
         ),
     )
 
 
-def _joined_lines(file: TextIO) -> Iterator[tuple[int, str]]:
+def _joined_lines(name: str, lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """The lines with their numbers; a command or mapping that spans several comes as one.
 
     The bare carriage returns of progress bars end a line, but are not counted, as in grep.
     """
     held, held_number, number = "", 1, 1
-    for line in iter(functools.partial(file.readline, _MAX_LINE_CHARS + 1), ""):
+    for line in lines:
         if len(line) > _MAX_LINE_CHARS:
             raise FormatError(
-                f"{file.name}, line {number}: a line of a workload may have "
+                f"{name}, line {number}: a line of a workload may have "
                 f"{_MAX_LINE_CHARS} characters, this one has more"
             )
         if line[0] in " \t\r\n-#" and (joined := _join(held, line)):
@@ -148,6 +127,15 @@ def _join(held: str, line: str) -> str | None:
         return None
     if _MORE_OPTIONS.match(line):
         return held.partition(" #")[0].rstrip().removesuffix("\\") + " " + line
-    if _MORE_KEYS.match(line) and held.lstrip().startswith("- ") and "}" not in held:
-        return held.partition(" #")[0].rstrip() + ", " + line
-    return None
+    is_indented, has_keys = line[0] in " \t", _MORE_KEYS.match(line)
+    if not (is_indented or has_keys) or not (item := _ITEM.match(held)):
+        return None
+    held, is_flow = without_comment(held).rstrip(), bool(item[1])
+    open_braces, open_lists = (held.count(one) - held.count(other) for one, other in ("{}", "[]"))
+    if is_flow and open_braces <= 0:
+        return None
+    if not is_flow and held.endswith((":", ": |", ": >")):
+        indent, is_item = len(line) - len(line.lstrip()), line.lstrip().startswith("- ")
+        if indent + is_item > item.end():  # a block of values, which no known key has
+            return held
+    return f"{held}, {line}" if has_keys or open_lists > 0 else None

@@ -28,10 +28,12 @@ def parse_test(text: str, types: Mapping[str, object]) -> Callable[[object], boo
     if name not in types:
         raise unknown("field of a problem", name, types)
     compare = _COMPARISONS[sign]
-    if types[name] is str:
+    if types[name] is bool and value not in ("true", "false"):
+        raise ArgumentError(f"{name} is true or false, got {text!r}")
+    if types[name] in (str, bool):
         if compare not in (operator.eq, operator.ne):
             raise ArgumentError(f"{name} is a name, so it takes = or !=, got {text!r}")
-        return lambda problem: compare(getattr(problem, name).lower(), value)
+        return lambda problem: compare(str(getattr(problem, name)).lower(), value)
     try:
         number = float(value)
     except ValueError:
