@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from kernelrig.abi.signature import digest_of
 from kernelrig.backends.protocol import Resources
 from kernelrig.report import write
+from kernelrig.tune.ranges.problems import RangeRecord, SizeRange
+from kernelrig.tune.ranges.tiles import Tiles
 
 MARKUP = "</script><img src=x onerror=alert(1)><b>&amp;{{7*7}}"
 QUIET = [
@@ -54,6 +56,21 @@ def card(page, title):
 
 def drawn(page, title):
     return card(page, title).locator(".chart").first.evaluate("chart => chart.data")
+
+
+def test_a_range_is_drawn_against_its_size_with_the_baseline(opened, make):
+    low = {"plan": MARKUP, "plan_digest": digest_of(make.plan)}
+    high = {**low, "plan": "wide", "binaries": ("other",)}
+    record = RangeRecord(SizeRange("n", 8, 64, {}), "", {low["plan_digest"]: Tiles(((24, 24),))})
+    page = opened(
+        make.problem(make.ok(2, **low), make.ok(3, **high), n=8, baseline_us=4, _range=record),
+        make.problem(make.ok(5, **high), make.ok(9, **low), n=64, baseline_us=4.5, _range=record),
+    )
+    baseline, winners = drawn(page, "Time against n")
+    assert (baseline["x"], baseline["y"]) == ([8, 64], [4, 4.5])
+    assert (winners["x"], winners["y"]) == ([8, 64], [2, 5])
+    bands = card(page, "Time against n").locator(".chart").evaluate("chart => chart.layout.shapes")
+    assert [(each["x0"], each["x1"]) for each in bands] == [(7.5, 24.5), (24.5, 64.5)]
 
 
 def test_every_part_is_drawn_from_the_results(opened, make):

@@ -1,0 +1,106 @@
+"""Dispatch over a tuned range of row counts, against tuning each row count by itself.
+
+    python benchmarks/ranges.py [--weight 4096x4096] [--budget 55] [--rows 40]
+    python benchmarks/ranges.py --weight 256x256 --most 256 --dtype float32    # for a CPU
+
+It runs `x @ w.T` on the best device, by default for the four weights of Llama-3-8B. Each gets one
+range and one budget. Then at each row count the shipped library and that count's own winner are
+timed in turns, cold. Tuning each takes most of the benchmark's time.
+"""
+
+import argparse
+import functools
+import random
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+import kernelrig as kr
+
+GEMM = kr.suites.builtin("gemm")
+WEIGHTS = ["6144x4096", "4096x4096", "28672x4096", "4096x14336"]
+PAST_TILE_EDGES = [17, 22, 129]
+DTYPES = {"bfloat16": ml_dtypes.bfloat16, "float16": np.float16, "float32": np.float32}
+ROUNDS = 3
+
+
+def row_counts(count, most):
+    """One from each of `count` equal ratios of the range, so that no part of it is missed."""
+    rng = random.Random(0)
+    drawn = [round(most ** ((step + rng.random()) / count)) for step in range(count)]
+    return sorted(drawn + [m for m in PAST_TILE_EDGES if m <= most])
+
+
+def matrix(device, rows, columns, dtype):
+    values = np.random.default_rng(0).uniform(-1, 1, 1_000_003).astype(DTYPES[dtype])
+    return device.array(np.resize(values, (rows, columns)))
+
+
+def multiply(gemm, x, w, y):
+    gemm(x, w.T, y, out=y)  # with beta = 0, c is not read
+
+
+def times_us(gemms, x, w, y):
+    calls = [functools.partial(multiply, gemm) for gemm in gemms]
+    rounds = [[kr.bench(call, x, w, y).time_us for call in calls] for _ in range(ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def compare(weight, arguments, folder):
+    """Prints a row for each row count, and returns the weight's row of the summary."""
+    n, k = map(int, weight.split("x"))
+    device, dtype, most = kr.device(), arguments.dtype, arguments.most
+    shape = {"n": n, "k": k, "T": dtype, "b.stride0": 1, "b.stride1": k}
+    results, start = folder / "runs.db", time.monotonic()
+    every = shape | {"m": range(1, most + 1)}
+    (found,) = kr.tune.tune(GEMM, every, results=results, budget=arguments.budget).ranges
+    seconds = time.monotonic() - start
+    variants = len({each.winner.identity for each in found.intervals})
+    print(f"\n{weight}: {seconds:.0f} s, timed at", *(p.shape["m"] for p in found.problems), "\n")
+    library = kr.load(kr.ship.ship(results, folder / "gemm.krig").files[0])
+
+    rows, losses = row_counts(arguments.rows, most), {}
+    tuned = kr.tune.tune(GEMM, [shape | {"m": m} for m in dict.fromkeys(rows)]).problems
+    x, w, y = (matrix(device, *each, dtype) for each in ((most, k), (n, k), (most, n)))
+    print_row("m", "dispatched µs", "tuned µs", "dispatched / tuned", "dispatched", "tuned")
+    print_row(*["--:"] * 4, "---", "---")
+    for problem in tuned:
+        m, winner = problem.shape["m"], problem.best
+        rivals = library.gemm, GEMM.build(winner.plan, winner.config)
+        dispatched_us, tuned_us = times_us(rivals, x[:m], w, y[:m])
+        losses[m] = dispatched_us / tuned_us
+        chosen = library.gemm.explain(x[:m], w.T, y[:m], out=y[:m]).partition(":")[0]
+        print_row(m, f"{dispatched_us:.1f}", f"{tuned_us:.1f}", f"{losses[m]:.2f}", chosen, winner)
+    mean, worst = statistics.geometric_mean(losses[m] for m in rows), max(losses, key=losses.get)
+    counts = f"{seconds:.0f}", len(found.problems), variants
+    return weight, *counts, f"{mean:.3f}x", f"{losses[worst]:.2f}x, at {worst}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--weight", action="append", metavar="NxK", help="may repeat")
+    parser.add_argument("--budget", type=float, default=55, help="a run ends a little after it")
+    parser.add_argument("--most", type=int, default=8192, help="rows")
+    parser.add_argument("--rows", type=int, default=40, help="how many row counts to draw")
+    parser.add_argument("--dtype", choices=DTYPES, default="bfloat16")
+    arguments = parser.parse_args()
+    print(kr.device().info.name)
+    with tempfile.TemporaryDirectory() as folder:
+        summary = [compare(each, arguments, Path(folder)) for each in arguments.weight or WEIGHTS]
+    print()
+    print_row("n x k", "tuning, s", "sizes", "variants", "dispatched / tuned", "at worst")
+    print_row("---", *["--:"] * 5)
+    for row in summary:
+        print_row(*row)
+
+
+if __name__ == "__main__":
+    main()
