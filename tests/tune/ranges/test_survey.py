@@ -62,6 +62,14 @@ def test_a_crossover_lands_on_the_tile_edge_where_a_time_jumps():
     assert [each.size for each in visits if not each.is_search] == [24, 25]
 
 
+def test_winners_that_hardly_differ_add_no_size_within_a_tile():
+    def times_at(m):
+        return {64: m + 0.1, 128: m + (0.2 if m < 64 else 0)}
+
+    _, visits = surveyed(32, 64, times_at, tiles_of)
+    assert [each.size for each in visits] == [32, 64]
+
+
 def test_smooth_times_cross_where_their_lines_do():
     def times_at(size):
         return {"quick to start": 2 * size, "quick to go on": 700 + size}

@@ -1,6 +1,7 @@
 """A range, from the command line to the shipped library."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -61,6 +62,17 @@ def test_with_fewer_variants_the_intervals_are_worked_out_again(best, tuned, tmp
     (plan,) = {each.candidate.plan for each in shipment.served}
     steps = kr.load(shipment.files[0]).steps
     assert all(steps.explain(best.zeros(n)).startswith(f"{plan}: in range") for n in (11, 39))
+
+
+def test_a_winner_that_may_serve_only_its_own_size_leaves_its_interval_to_the_next(
+    best, op, tuned, tmp_path
+):
+    """A problem that is tuned by itself joins the range that it lies in."""
+    path = shutil.copy(tuned[0], tmp_path)
+    kr.tune.tune(op, {"n": 20}, device=best, plan=["faulty", "narrow"], results=path)
+    steps = kr.load(kr.ship.ship(path, tmp_path / "ops.krig").files[0]).steps
+    assert steps.explain(best.zeros(20)).startswith("faulty: exact")
+    assert re.match(r"narrow: in range \S+ tuned at n=20 ", steps.explain(best.zeros(19)))
 
 
 def test_a_second_run_has_nothing_left_to_do(best, op, tuned, tmp_path, monkeypatch):

@@ -68,12 +68,16 @@ def _possible_loss(
     tilings = [tiles_of(each) for each in (low.winner, high.winner, *rivals)]
     if (edge := _middle_edge(low.size, high.size, tilings)) is not None:
         return Cut(stake, edge)
-    if low.winner == high.winner:
+    if _does_as_well(low.winner, high) or _does_as_well(high.winner, low):
         return None
     # These sizes are in one tile. The first of them shows whether the winner changes at its edge.
     is_past_edge = any(each.end_of_tile(low.size, high.size) == low.size for each in tilings)
     inner = low.size + 1 if is_past_edge else _middle_edge(low.size, high.size, [Tiles()])
     return None if inner is None else Cut(stake * _WITHIN_TILE, inner)
+
+
+def _does_as_well(variant: Variant, sample: Sample[Variant]) -> bool:
+    return sample.times_us.get(variant, math.inf) <= TOLERANCE * sample.times_us[sample.winner]
 
 
 def _baseline_loss(low: Sample[Variant], high: Sample[Variant]) -> float:

@@ -59,11 +59,14 @@ class RangeRounds:
         return {point for point, identity in self._sampled.items() if identity in self._unfit}
 
     def sample_of(self, result: ProblemResult) -> Sample[Point] | None:
+        """Variants that tie get one time, so that no size is added to settle mere noise."""
         usable = self._usable(result.candidates)
         if (winner := next((c for c in usable if c.identity in self._known), None)) is None:
             return None
         self._sampled |= {point_of(each): each.identity for each in usable}
-        times_us = {point_of(each): each.time_us or 0 for each in usable}
+        times_us = {
+            point_of(c): (winner if c.tied and winner.tied else c).time_us or 0 for c in usable
+        }
         size = int(result.values[self._sizes.size])
         return Sample(size, point_of(winner), times_us, result.baseline_us)
 
