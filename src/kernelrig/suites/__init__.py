@@ -59,3 +59,15 @@ def linear_problems_of(workload: Workload) -> list[kr.Problem]:
     from kernelrig.suites.linear.problems import converted
 
     return [problem for _, problem in converted(workload) if not isinstance(problem, str)]
+
+
+def replace_linear(model: _Model, lib: kr.Library) -> _Model:
+    """Make a torch model's `nn.Linear` layers call `lib.linear`, in place. Returns the model.
+
+    Torch still takes what that does not serve: unless `lib.linear.otherwise` is set, this sets it.
+    It also takes calls that need gradients, so run the model under `torch.no_grad()`.
+    """
+    from kernelrig.suites.linear import torch_layer
+
+    torch_layer.replace(model, lib["linear"])
+    return model

@@ -10,7 +10,7 @@ def expected(
     y = x.double() @ w.double().T if x.itemsize == 4 else x.float() @ w.float().T
     if x_scale is not None:
         y.mul_(x_scale[:, None]).mul_(w_scale)
-    return _activated(y if bias is None else y.add_(bias), ACTIVATION)
+    return activated(y if bias is None else y.add_(bias), ACTIVATION)
 
 
 def linear(x: Any, w: Any, bias: Any, ACTIVATION: str) -> Any:
@@ -19,7 +19,7 @@ def linear(x: Any, w: Any, bias: Any, ACTIVATION: str) -> Any:
     # cuBLASLt fuses these two, after a bias. On a CPU, this call has the other form of gelu.
     if bias is not None and ACTIVATION in ("relu", "gelu") and x.device.type != "cpu":
         return torch._addmm_activation(bias, x, w.T, use_gelu=ACTIVATION == "gelu")
-    return _activated(torch.nn.functional.linear(x, w, bias), ACTIVATION)
+    return activated(torch.nn.functional.linear(x, w, bias), ACTIVATION)
 
 
 def scaled_linear(
@@ -37,7 +37,7 @@ def scaled_linear(
         scales = x_scale[0], w_scale[0]
     else:
         scales = x_scale.contiguous()[:, None], w_scale.contiguous()[None]
-    return _activated(torch._scaled_mm(x, w.T, *scales, bias=bias, out_dtype=dtype), ACTIVATION)
+    return activated(torch._scaled_mm(x, w.T, *scales, bias=bias, out_dtype=dtype), ACTIVATION)
 
 
 def _has_fp8_units(device: Any) -> bool:
@@ -55,7 +55,7 @@ def _is_aligned(x: Any, w: Any) -> bool:
     return is_whole and len(x) > 0 and x.stride(1) == w.stride(1) == 1
 
 
-def _activated(y: Any, activation: str) -> Any:
+def activated(y: Any, activation: str) -> Any:
     from torch.nn import functional
 
     match activation:
