@@ -66,3 +66,11 @@ def test_the_cutlass_gemm_is_right(cuda):
         {"TILE_M": 128, "TILE_N": 128, "CLUSTER_M": 2},
     )
     kr.testing.assert_valid(op, [{"m": 300, "n": 520, "k": 264}], device=cuda, config=config)
+
+
+def test_a_transformers_model_goes_from_a_profile_to_replaced_layers(torch, tmp_path):
+    pytest.importorskip("transformers")
+    if shutil.which("kernelrig") is None:
+        pytest.skip("the script needs kernelrig on the PATH")
+    command = [EXAMPLES / "transformer/run.sh", "--width", "112"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).count("logits differ") == 6
