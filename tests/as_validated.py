@@ -25,7 +25,7 @@ def program_for(built, *args, out=None, **named):
     return program, layout, [filled.get(name) for name in interface.slots]
 
 
-def check(built, take_steps, *args, out=None, **named):
+def check(built, take_steps, *args, out=None, workspace=None, **named):
     """`take_steps` gives what a stand-in was asked to do. Returns the steps, or None if refused."""
     expected = program_for(built, *args, out=out, **named)
     is_served = built.supports(*args, out=out, **named)
@@ -34,8 +34,7 @@ def check(built, take_steps, *args, out=None, **named):
         return None
     program, layout, slots = expected
     assert built.workspace_nbytes(*args, out=out, **named) == layout.size
-    device = next(array for array in args if isinstance(array, kr.DeviceArray)).device
-    workspace = device.empty(layout.size, "uint8")
+    workspace = args[0].device.empty(layout.size, "uint8") if workspace is None else workspace
     take_steps()
     program.run([*slots, workspace._span], 0)
     steps = take_steps()

@@ -114,3 +114,15 @@ def call(generator, memory):
     bias = choice([None, memory.window(2 << 20, n, "float32")])
     mode = choice(["plain"] * 5 + ["fancy"])
     return (x, bias, choice(FACTORS), choice([0, 1, 1, 2])), {"out": y, "MODE": mode}
+
+
+def of_built(built, device, values):
+    """A bundle in which the one variant of `op.build()` serves every call that it can."""
+    interface, info = built._interface, device.info
+    values = interface.complete(values)
+    executable, _ = built._executable(device, tuple(interface.statics_in(values).items()))
+    binaries = tuple(module._binary for module in executable.modules)
+    places = tuple(range(len(binaries)))
+    variant = Variant("only", {}, executable.plan, places, info.backend, binaries[0].arch)
+    row = Row(values, 0, info.name, 1.0, Coverage({}))
+    return Bundle((Entry(interface, (variant,), (row,), ()),), binaries)

@@ -60,7 +60,8 @@ def run_cases(files, libraries, root, **environment):
         if not real.name.startswith("libamdhip64"):
             (lib / real.name).symlink_to(real)
     source = STAND_IN / "libamdhip64.c"
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", lib / "libamdhip64.so"], check=True)
+    command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libamdhip64.so", source]
+    subprocess.run([*command, "-o", lib / "libamdhip64.so"], check=True)
     report = python(
         *("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", f"--confcutdir={STAND_IN}"),
         f"--basetemp={root.parent / 'cases'}",

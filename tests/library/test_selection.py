@@ -60,13 +60,12 @@ def expected_row(op, arguments):
 def test_it_takes_the_first_row_that_the_rule_allows(best, row_count, request):
     generator, memory = random.Random(request.node.name), best.empty(4 << 20, "uint8")
     op = kr.load(bundle.encode(made_up.bundle(generator, best, row_count))).pick
-    outcomes = set()
-    for _ in range(150):
-        args, named = made_up.call(generator, memory)
+    outcomes, calls = set(), [made_up.call(generator, memory) for _ in range(150)]
+    for args, named in calls + calls[:40]:  # which are no longer recent, but have left a hint
         arguments = call_arguments.read(op._interface, args, {"MODE": named["MODE"]}, named["out"])
         row = expected_row(op, arguments)
         outcomes.add(row is None)
-        for said in (op.explain(*args, **named) for _ in range(2)):  # the second has a hint
+        for said in (op.explain(*args, **named) for _ in range(2)):  # the second is remembered
             if row is None:
                 assert said.startswith(("pick has no variant", "pick was not tuned"))
             else:

@@ -65,7 +65,12 @@ def ship(
     results: Annotated[list[Path], Argument(metavar="RESULTS...", help="From `tune --results`.")],
     output: Annotated[
         Path,
-        Option("--output", "-o", metavar="FILE", help="ops.krig, ops.py, ops-1.0.whl or ops.c."),
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="ops.krig, ops.py, ops-1.0.whl, libops.so or ops.c.",
+        ),
     ],
     max_variants: Annotated[
         int | None, Option(metavar="N", help="For each op and model of device.")
@@ -75,8 +80,15 @@ def ship(
     ] = None,
     key: Annotated[
         str | None,
-        Option("--key", metavar="KEY", help="To embed under. By default, the output's name."),
+        Option(
+            "--key",
+            metavar="KEY",
+            help="To embed under, or to begin C's names with. By default, the output's name.",
+        ),
     ] = None,
+    dispatch: Annotated[
+        bool, Option("--dispatch", help="With ops.c: the source of libops.so, to build yourself.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Write the very binaries that were validated, with the table that selects among them."""
@@ -84,7 +96,9 @@ def ship(
     from kernelrig.ship import wheel
 
     loss = None if max_loss is None else _fraction(max_loss)
-    shipment = write(results, output, max_variants=max_variants, max_loss=loss, key=key)
+    shipment = write(
+        results, output, max_variants=max_variants, max_loss=loss, key=key, dispatch=dispatch
+    )
     if shipment.files[0].suffix == ".whl":
         complain(wheel.how_to_install(shipment.files[0]))
     for problem in shipment.left_out:

@@ -2,188 +2,6 @@
 
 cdef enum:
     USUAL_REGISTERS = 2048  # a call that needs more goes to Python, which has them on the heap
-    MAX_NAMED = 64
-    DL_INT = 0
-    DL_UINT = 1
-    DL_BOOL = 6
-    DL_UINT8 = 0x10801
-
-cdef struct Arguments:
-    kr_call call
-    kr_value bits[MAX_SLOTS]  # of each scalar
-    double reals[MAX_SLOTS]
-    int64_t named[MAX_NAMED]
-    PyObject* arrays[MAX_SLOTS]  # for each slot that the call has `given`
-    uint64_t tensors  # a bit for each slot that has one of torch's
-    uint64_t place  # the DLPack device of all the arrays, or 0 if there are none
-    PyObject* stream_reader  # of the first framework array; `readers` keeps it alive
-    PyObject* tensor_reader
-
-
-cdef inline tuple arrays_in(const Arguments* arguments, uint64_t slots):
-    cdef list found = []
-    cdef Py_ssize_t slot = 0
-    while slots:
-        if slots & 1:
-            found.append(<object>arguments.arrays[slot])
-        slots, slot = slots >> 1, slot + 1
-    return tuple(found)
-
-
-cdef inline bint add_array(Arguments* arguments, Py_ssize_t slot, array, list holders) except -1:
-    cdef Reader reader = reader_of(array)
-    cdef DLTensor* tensor = &arguments.call.tensors[slot]
-    cdef uint64_t place
-    holder = read_array(reader, array, tensor)
-    if holder is None:
-        return False
-    if holder is not array:
-        holders.append(holder)
-    place = <uint64_t>tensor.device_type << 32 | <uint32_t>tensor.device_id
-    if arguments.call.given and place != arguments.place:
-        return False
-    arguments.place, arguments.arrays[slot] = place, <PyObject*>array
-    arguments.call.given |= <uint64_t>1 << slot
-    if arguments.stream_reader == NULL and not reader.own:
-        arguments.stream_reader = <PyObject*>reader
-    if reader.torch is not None:
-        arguments.tensors |= <uint64_t>1 << slot
-        arguments.tensor_reader = <PyObject*>reader
-    return True
-
-
-cdef inline bint add_scalar(
-    Arguments* arguments, Py_ssize_t slot, const Number* number, value
-) except -1:
-    cdef kr_value* bits = &arguments.bits[slot]
-    cdef float single
-    bits.integer = 0
-    if not pack_number(number, value, <char*>bits):
-        return False
-    if number.conversion == INTEGER:
-        bits.integer = value
-        arguments.reals[slot] = bits.integer
-    elif number.conversion == FLOAT32:
-        memcpy(&single, bits, 4)
-        arguments.reals[slot] = single
-    else:
-        arguments.reals[slot] = bits.real
-    return True
-
-
-cdef inline bint read_named(PyObject* value, dict codes, int64_t* code) except -1:
-    """A static that is one of `codes`; or, if that is None, a whole number from 0 up."""
-    cdef int overflow = 0
-    code[0] = KR_UNDEFINED
-    if value == NULL:
-        return True
-    if codes is None:
-        if type(<object>value) is int:
-            code[0] = PyLong_AsLongLongAndOverflow(<object>value, &overflow)
-        return code[0] >= 0
-    kind = type(<object>value)
-    if kind is str or kind is int or kind is bool or kind is float:
-        code[0] = codes.get(<object>value, KR_UNDEFINED)
-    return code[0] != KR_UNDEFINED
-
-
-cdef inline bint drops_gradients(const Arguments* arguments) except -1:
-    """Whether autograd would have tracked a call that writes floats."""
-    cdef const kr_call* call = &arguments.call
-    cdef const kr_array* array
-    cdef Torch torch = (<Reader>arguments.tensor_reader).torch
-    cdef bint is_wanted = False, writes_floats = False
-    cdef Py_ssize_t index
-    if not torch.is_grad_enabled():
-        return False
-    for index in range(call.selector.op.arrays.count):
-        array = array_at(call, index)
-        if arguments.tensors >> array.slot & 1:
-            is_wanted |= torch.requires_grad(<object>arguments.arrays[array.slot])
-        if array.role != KR_IN:
-            writes_floats |= call.registers[array.dtype].integer & 0xFF not in (DL_INT, DL_UINT, DL_BOOL)
-    return is_wanted and writes_floats
-
-
-cdef inline bint is_enough_workspace(const kr_call* call, const DLTensor* tensor) noexcept:
-    cdef int64_t nbytes = kr_itemsize(tensor.dtype)
-    cdef int axis
-    for axis in range(tensor.ndim):
-        nbytes *= tensor.shape[axis]
-    return call.workspace_nbytes == 0 or (
-        nbytes >= call.workspace_nbytes
-        and tensor.data != 0
-        and tensor.data & (call.workspace_alignment - 1) == 0
-        and is_contiguous(tensor)
-    )
-
-
-cdef inline object first_like(Arguments* arguments, const DLTensor* wanted):
-    """A plain torch input with just this contiguous layout, or None: `empty_like` is quickest."""
-    cdef const DLTensor* tensor
-    cdef uint64_t slots = arguments.tensors
-    cdef Py_ssize_t slot = 0
-    cdef size_t nbytes = wanted.ndim * sizeof(int64_t)
-    if not slots or arguments.stream_reader != arguments.tensor_reader or not is_contiguous(wanted):
-        return None
-    while not slots >> slot & 1:
-        slot += 1
-    tensor, array = &arguments.call.tensors[slot], <object>arguments.arrays[slot]
-    if (
-        type(array) is (<Reader>arguments.tensor_reader).torch.plain_type
-        and tensor.dtype == wanted.dtype
-        and tensor.ndim == wanted.ndim
-        and tensor.strides != NULL
-        and not memcmp(tensor.shape, wanted.shape, nbytes)
-        and not memcmp(tensor.strides, wanted.strides, nbytes)
-    ):
-        return array
-    return None
-
-
-cdef object new_array(Selector selector, Arguments* arguments, Py_ssize_t slot, DLTensor* wanted):
-    """From the framework that gives the call its stream. Its address goes in `slot`."""
-    cdef Reader reader = None if arguments.stream_reader == NULL else <Reader>arguments.stream_reader
-    cdef DLTensor made
-    like = first_like(arguments, wanted)
-    if like is not None:
-        array = reader.torch.empty_like(like)
-    else:
-        shape, strides = tuple_of(wanted.shape, wanted.ndim), tuple_of(wanted.strides, wanted.ndim)
-        array = selector.allocator(reader, wanted.dtype)(shape, strides)
-    if describe_array(reader_of(array), array, &made) is None:
-        raise TypeError(f"cannot read a new {type(array).__name__}")
-    arguments.call.tensors[slot].data = made.data
-    return array
-
-
-cdef inline object new_outputs(Selector selector, Arguments* arguments, Py_ssize_t count):
-    cdef const kr_call* call = &arguments.call
-    cdef const kr_array* array
-    cdef int64_t shape[MAX_OUTPUT_RANK]
-    cdef int64_t strides[MAX_OUTPUT_RANK]
-    cdef DLTensor wanted
-    cdef Py_ssize_t index
-    cdef list made = None if count == 1 else []
-    wanted.shape, wanted.strides = shape, strides
-    for index in range(call.selector.op.arrays.count):
-        array = array_at(call, index)
-        if array.role == KR_OUT:
-            wanted.ndim = kr_output_layout(call, array, shape, strides)
-            wanted.dtype = <uint32_t>call.registers[array.dtype].integer
-            output = new_array(selector, arguments, array.slot, &wanted)
-            if count == 1:
-                return output
-            made.append(output)
-    return tuple(made)
-
-
-cdef inline object new_workspace(Selector selector, Arguments* arguments, Py_ssize_t slot):
-    cdef int64_t stride = 1
-    cdef DLTensor wanted
-    wanted.ndim, wanted.dtype = 1, DL_UINT8
-    wanted.shape, wanted.strides = &arguments.call.workspace_nbytes, &stride
-    return new_array(selector, arguments, slot, &wanted)
 
 
 cdef class Dispatcher(Callable):
@@ -232,6 +50,7 @@ cdef class Dispatcher(Callable):
 
     cdef inline bint read(self, Arguments* arguments, PyObject** values, list holders) except -1:
         cdef Py_ssize_t index, inputs = self.inputs
+        cdef PyObject** named = values + inputs + 3
         arguments.call.given = arguments.tensors = arguments.place = 0
         arguments.stream_reader = NULL
         for index in range(inputs):
@@ -242,7 +61,7 @@ cdef class Dispatcher(Callable):
             elif value is not None and not add_array(arguments, index, value, holders):
                 return False
         for index in range(len(self.codes)):
-            if not read_named(values[inputs + 3 + index], self.codes[index], &arguments.named[index]):
+            if not read_named(named[index], self.codes[index], &arguments.named[index]):
                 return False
         out, workspace = given(values[inputs]), given(values[inputs + 1])
         if out is None:
@@ -263,19 +82,24 @@ cdef class Dispatcher(Callable):
             self.last_selector, self.last_place = self.selectors.get(place), place
         return self.last_selector
 
-    cdef inline bint bind(self, Selector selector, Arguments* arguments, kr_value* registers) noexcept:
+    cdef inline kr_selection resolve(
+        self, Selector selector, Arguments* arguments, kr_value* registers
+    ) noexcept:
         cdef const kr_op* op = selector.selector.op
         cdef const kr_scalar* scalars = <const kr_scalar*>first_item(op.scalars)
+        cdef const int64_t* named = <const int64_t*>first_item(op.named)
         cdef Py_ssize_t index
-        kr_begin(&arguments.call, &selector.selector, registers)
+        kr_begin(&arguments.call, selector.selector, registers)
         for index in range(op.scalars.count):
             registers[scalars[index].bits] = arguments.bits[scalars[index].slot]
             registers[scalars[index].real].real = arguments.reals[scalars[index].slot]
         for index in range(len(self.codes)):
-            registers[(<const int64_t*>first_item(op.named))[index]].integer = arguments.named[index]
-        return kr_bind(&arguments.call) == NULL
+            registers[named[index]].integer = arguments.named[index]
+        return kr_resolve(&arguments.call)
 
-    cdef inline bint count(self, Selector selector, const kr_call* call, bint is_passed_on) except -1:
+    cdef inline bint count(
+        self, Selector selector, const kr_call* call, bint is_passed_on
+    ) except -1:
         """False if Python has yet to say how such a call is recorded."""
         if not self._is_recording:
             return True
@@ -287,7 +111,7 @@ cdef class Dispatcher(Callable):
     cdef inline bint may_launch(
         self, Selector selector, const Arguments* arguments, PyObject** values
     ) except -1:
-        """Whether the chosen variant can run with no warning, and no allocation on another stream."""
+        """Whether the chosen variant needs no warning, and no allocation on another stream."""
         cdef const kr_call* call = &arguments.call
         cdef Py_ssize_t workspace_slot = self.inputs + self.outputs
         cdef bint allocates = self.outputs and given(values[self.inputs]) is None
@@ -306,12 +130,9 @@ cdef class Dispatcher(Callable):
         cdef const kr_call* call = &arguments.call
         cdef Py_ssize_t slot, workspace_slot = self.inputs + self.outputs
         cdef uint64_t written = arguments.tensors & self.written
-        cdef Reader reader = None
         cdef void* handle
         out, stream = given(values[self.inputs]), given(values[self.inputs + 2])
-        if arguments.stream_reader != NULL:
-            reader = <Reader>arguments.stream_reader
-        handle = selector.driver.stream_for(reader, stream)
+        handle = selector.driver.stream_for(<Reader>given(arguments.stream_reader), stream)
         for slot in range(workspace_slot if written else 0):
             if written >> slot & 1:
                 (<Reader>arguments.tensor_reader).torch.mark_written(<object>arguments.arrays[slot])
@@ -337,19 +158,18 @@ cdef object call_op(object called, PyObject** args, size_t flagged_count, PyObje
     cdef kr_call* call = &arguments.call
     cdef kr_selection selection = KR_NOT_LOADED
     cdef Selector selector = None
-    cdef bint is_passed_on, is_plain
+    cdef bint is_read = False, is_passed_on, is_plain
 
-    place, otherwise, holders = None, self._otherwise, []
+    otherwise, holders = self._otherwise, []
     if count <= inputs:
         for index in range(len(self.keywords)):
             values[index] = args[index] if index < count else NULL
         if sort_named(args + count, names, self.keywords, values):
-            if self.read(&arguments, values, holders):
-                selector = self.selector_at(arguments.place)
-                place = arguments.place
+            is_read = self.read(&arguments, values, holders)
+    if is_read:
+        selector = self.selector_at(arguments.place)
     if selector is not None and selector.register_count <= USUAL_REGISTERS:
-        if self.bind(selector, &arguments, registers):
-            selection = kr_select(call)
+        selection = self.resolve(selector, &arguments, registers)
     if selection == KR_CHOSEN:
         is_passed_on = otherwise is not None and kr_row_at(call, call.row).is_slower_than_baseline
         if not is_passed_on and self.may_launch(selector, &arguments, values):
@@ -363,4 +183,5 @@ cdef object call_op(object called, PyObject** args, size_t flagged_count, PyObje
         is_plain &= values[inputs] == NULL or <object>values[inputs] is not None
         if is_plain and self.count(selector, call, True):
             return PyObject_Vectorcall(otherwise, args, count, names)
+    place = <object>arguments.place if is_read else None
     return PyObject_Vectorcall(functools.partial(self._call_checked, place), args, count, names)

@@ -136,7 +136,8 @@ cdef class Launcher(Callable):
         """Whether a cooperative grid is within an occupancy limit that Python has looked up."""
         threads = dims.block[0] * dims.block[1] * dims.block[2]
         cluster = dims.cluster[0] and dims.cluster[0] * dims.cluster[1] * dims.cluster[2]
-        cdef double most = self._max_cooperative_blocks.get((threads, dims.shared_nbytes, cluster), 0)
+        shape = threads, dims.shared_nbytes, cluster
+        cdef double most = self._max_cooperative_blocks.get(shape, 0)
         return <double>dims.grid[0] * dims.grid[1] * dims.grid[2] <= most
 
 

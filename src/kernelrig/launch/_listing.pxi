@@ -12,7 +12,9 @@ cdef int list_launch(
     return 0
 
 
-cdef int list_fill(uint64_t target, uint32_t pattern, int width, size_t count, void* stream) except -1:
+cdef int list_fill(
+    uint64_t target, uint32_t pattern, int width, size_t count, void* stream
+) except -1:
     (<list>stream).append(("fill", target, count * width, (<char*>&pattern)[:width]))
     return 0
 

@@ -81,7 +81,8 @@ cdef inline int run_patched(
 
 
 cdef inline int run_step(
-    const kr_driver* calls, const Step* step, const uint64_t* slots, void* stream, const char** failure
+    const kr_driver* calls, const Step* step, const uint64_t* slots, void* stream,
+    const char** failure
 ) noexcept nogil:
     cdef char usual[USUAL_PACKED]
     cdef char* packed

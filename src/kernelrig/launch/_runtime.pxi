@@ -6,6 +6,7 @@ cdef extern from * nogil:
     #include "runtime/driver.c"
     #include "runtime/evaluate.c"
     #include "runtime/overlap.c"
+    #include "runtime/recent.c"
     #include "runtime/scratch.c"
     #include "runtime/select.c"
     #include "runtime/steps.c"
@@ -115,6 +116,7 @@ cdef extern from * nogil:
         kr_value* registers
         uint64_t given
         DLTensor tensors[64]
+        const char* misfit_reason
         int index_bits
         uint64_t overlap
         int64_t row, workspace_nbytes, workspace_alignment
@@ -122,12 +124,12 @@ cdef extern from * nogil:
         KR_CHOSEN
         KR_NOT_LOADED
         KR_NONE
+        KR_MISFIT
     ctypedef bint c_bool "bool"
 
     void kr_begin(kr_call* call, kr_selector* selector, kr_value* registers)
-    const char* kr_bind(kr_call* call)
     int kr_output_layout(const kr_call*, const kr_array* output, int64_t* shape, int64_t* strides)
-    kr_selection kr_select(kr_call* call)
+    kr_selection kr_resolve(kr_call* call)
     int64_t kr_next_row(const kr_call* call, int64_t row)
     const char* kr_refusal(kr_call* call, int64_t row, c_bool* is_by_plan)
     int kr_doubts(const kr_call* call)

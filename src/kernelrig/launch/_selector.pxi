@@ -17,7 +17,7 @@ cdef class Selector:
     counts each kind of call.
     """
 
-    cdef kr_selector selector
+    cdef kr_selector* selector  # mostly caches, whose pages stay untouched until they are used
     cdef kr_device device
     cdef Driver driver
     cdef int64_t register_count
@@ -36,6 +36,7 @@ cdef class Selector:
         cdef Py_ssize_t row
         self.held, self.allocators, self.cleared, self.counters = [table], {}, set(), {}
         self.driver, self.allocator_for, self.is_complete = driver, allocator_for, is_complete
+        self.selector = <kr_selector*>allocate(1, sizeof(kr_selector))
         self.selector.op, self.selector.device = op, &self.device
         self.register_count = op.register_count
         self.selector.loaded = <kr_loaded*>allocate(op.variants.count, sizeof(kr_loaded))
@@ -55,7 +56,7 @@ cdef class Selector:
         self.device.has_pdl = "pdl" in attributes
 
     def load(self, int64_t variant, bytes table not None, list functions, list variables, owner):
-        """`functions` has (handle, most threads, static shared bytes, required block) for each step.
+        """`functions` has (handle, most threads, static shared bytes, required block) by step.
 
         `variables` has (address, bytes). `owner` keeps all of these alive.
         """
@@ -64,9 +65,10 @@ cdef class Selector:
         loaded.plan = <const kr_plan*>PyBytes_AS_STRING(table)
         if not 0 <= variant < self.selector.op.variants.count:
             raise IndexError(variant)
-        if (len(functions), len(variables)) != (loaded.plan.steps.count, loaded.plan.variables.count):
+        cdef size_t steps = loaded.plan.steps.count, symbols = loaded.plan.variables.count
+        if (len(functions), len(variables)) != (steps, symbols):
             raise ValueError("these are not the functions and variables of this plan")
-        memory = bytearray(len(functions) * sizeof(kr_function) + len(variables) * sizeof(kr_memory))
+        memory = bytearray(steps * sizeof(kr_function) + symbols * sizeof(kr_memory))
         loaded.functions = <kr_function*><char*>memory
         loaded.variables = <kr_memory*>(loaded.functions + len(functions))
         for index, (handle, threads, shared_nbytes, block) in enumerate(functions):
@@ -82,8 +84,10 @@ cdef class Selector:
             self.selector.loaded[variant] = loaded
 
     def __dealloc__(self):
-        PyMem_Free(self.selector.loaded)
-        PyMem_Free(self.selector.ranks)
+        if self.selector != NULL:
+            PyMem_Free(self.selector.loaded)
+            PyMem_Free(self.selector.ranks)
+        PyMem_Free(self.selector)
 
     cdef inline object allocator(self, Reader reader, uint32_t dtype):
         key = <uint64_t><uintptr_t><PyObject*>reader ^ <uint64_t>dtype << 44
@@ -142,8 +146,8 @@ cdef tuple kind_of_call(const kr_call* call):
 cdef class Selection:
     """What a selector makes of a call.
 
-    `tensors` has (address, DLPack type, shape, strides) by slot. `scalars` has (bits, real) for each
-    scalar, and `named` a code or None for each name that a caller may give.
+    `tensors` has (address, DLPack type, shape, strides) by slot. `scalars` has (bits, real) for
+    each scalar, and `named` a code or None for each name that a caller may give.
     """
 
     cdef Selector owner
@@ -156,25 +160,23 @@ cdef class Selection:
         cdef kr_call* call = &self.call
         cdef const kr_op* op = selector.selector.op
         cdef const kr_scalar* scalar = <const kr_scalar*>first_item(op.scalars)
-        cdef const char* reason
+        cdef kr_selection selection
         cdef kr_value* registers
         cdef Py_ssize_t index
         self.owner, call.row = selector, -1
         self.read_tensors(tensors)
         # From here on no Python runs, so no other thread can load a plan with more registers.
         registers = <kr_value*>allocate(selector.register_count, sizeof(kr_value))
-        kr_begin(call, &selector.selector, registers)
+        kr_begin(call, selector.selector, registers)
         for index in range(min(op.scalars.count, len(scalars))):
             registers[scalar[index].bits].integer = (<tuple?>scalars[index])[0]
             registers[scalar[index].real].real = (<tuple?>scalars[index])[1]
         for index in range(min(op.named.count, len(named))):
             if named[index] is not None:
                 registers[(<const int64_t*>first_item(op.named))[index]].integer = named[index]
-        reason = kr_bind(call)
-        if reason != NULL:
-            self.misfit = reason.decode()
-        else:
-            self.needs_loading = kr_select(call) == KR_NOT_LOADED
+        selection = kr_resolve(call)
+        self.misfit = call.misfit_reason.decode() if selection == KR_MISFIT else None
+        self.needs_loading = selection == KR_NOT_LOADED
 
     cdef read_tensors(self, dict tensors):
         cdef DLTensor* tensor

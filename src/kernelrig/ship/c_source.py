@@ -162,7 +162,7 @@ def render_c(stem: str, blobs: Sequence[Blob]) -> tuple[str, str]:
     for label, blob in zip(labels, blobs, strict=True):
         contents += f" *   {label}: {len(blob.data)} bytes\n"
         rows += f"    {{{label}, data_{numbers[blob.data]}, {len(blob.data)}}},\n"
-    arrays = "".join(_array(f"data_{number}", data) for data, number in numbers.items())
+    arrays = "".join(aligned_array(f"data_{number}", data) for data, number in numbers.items())
     header = _HEADER.substitute(name=name, contents=contents, alignment=_ALIGNMENT)
     return _SOURCE.substitute(name=name, header=header, arrays=arrays, rows=rows), header
 
@@ -175,7 +175,7 @@ def _identifier(stem: str) -> str:
     return f"{name}_{hashlib.sha256(os.fsencode(stem)).hexdigest()[:8]}"
 
 
-def _array(name: str, data: bytes) -> str:
+def aligned_array(name: str, data: bytes) -> str:
     """A string literal, which compiles many times faster than a list of numbers."""
     starts = range(0, max(len(data), 1), _LINE_NBYTES)
     lines = "\n".join(_literal(data[start : start + _LINE_NBYTES]) for start in starts)

@@ -4,6 +4,8 @@ import concurrent.futures
 import random
 
 import as_validated
+import c_calls
+import made_up
 import numpy as np
 import pytest
 
@@ -44,15 +46,22 @@ def padded(dev, shape, dtype, generator):
         ("skinny_workspace", {}),
     ],
 )
-def test_the_built_in_gemm(dev, driver, plan, config):
+def test_the_built_in_gemm_from_python_and_c(dev, driver, plan, config, tmp_path):
     gemm, generator = kr.suites.builtin("batched_gemm").build(plan, config=config), random.Random(0)
-    served = []
-    for _ in range(60):
+    problem = {"batch": 1, "m": 8, "n": 8, "k": 8, "T": "bfloat16"}
+    in_c, served = c_calls.compiled(made_up.of_built(gemm, dev, problem), tmp_path), []
+    room = dev.empty(1 << 32, "uint8")
+    for _ in range(100):
         batch = generator.choice([1, 1, 3])
         m, n, k = (generator.choice([0, 1, 8, 8, 16, 64, 64, 136, 4096]) for _ in range(3))
         shapes = (batch, m, k), (batch, k, n), (batch, m, n), (batch, m, n)
         *inputs, d = (padded(dev, shape, "bfloat16", generator) for shape in shapes)
-        served.append(as_validated.check(gemm, driver.steps, *inputs, beta=0.5, out=d))
+        steps = as_validated.check(gemm, driver.steps, *inputs, beta=0.5, out=d, workspace=room)
+        status = in_c(*inputs, d, 1.0, 0.5, workspace=room)
+        assert (status, driver.steps()) == (
+            (c_calls.NO_VARIANT, []) if steps is None else (0, steps)
+        )
+        served.append(steps)
     assert None in served
     assert sum(map(bool, served)) >= 3
 
@@ -81,11 +90,13 @@ def test_tensor_maps(dev, driver, dtype, box, swizzle):
         ({"pdl": True}, None),
     ],
 )
-def test_launch_attributes(dev, driver, options, most):
+def test_launch_attributes(dev, driver, options, most, tmp_path):
     op = built(lambda p, y, n: p.launch("sweep", y, n, grid=n, block=256, **options))
+    in_c = c_calls.compiled(made_up.of_built(op, dev, {"n": 2}), tmp_path)
     driver.expect_parameters(8, 4)
     for n in (0, 2, 3, 120, 122, 1056, 1058):
-        steps = as_validated.check(op, driver.steps, dev.empty(n))
+        steps = as_validated.check(op, driver.steps, y := dev.empty(n))
+        assert (in_c(y) == c_calls.OK, driver.steps()) == (steps is not None, steps or [])
         is_refused = n > (most or n) or ("cluster" in options and n % 2 == 1)
         assert (steps is None) == is_refused
         for step in steps or ():

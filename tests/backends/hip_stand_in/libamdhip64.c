@@ -348,6 +348,8 @@ int hipEventElapsedTime(float* ms, Event* start, Event* stop) {
     return OK;
 }
 
+int hipThreadExchangeStreamCaptureMode(int* mode) { return OK; }
+
 int hipStreamBeginCapture(void* stream, int mode) {
     if (!stream || capturing || is_invalid(stream)) return refuse(ILLEGAL_STATE);
     RECORD("'stream': %zu, 'mode': %d", stream, mode);

@@ -88,10 +88,8 @@ static inline bool kr_read_array(kr_call *call, const kr_array *array)
         const int theirs = axis + tensor->ndim - rank;
         kr_set_axis(registers, &axes[axis], tensor->shape[theirs], kr_stride(tensor, theirs));
     }
-    if (!is_empty) {
-        const uint64_t low_bits = tensor->data | KR_FULL_ALIGNMENT;
-        registers[array->alignment].integer = (int64_t)(low_bits & -low_bits);
-    }
+    if (!is_empty)
+        registers[array->alignment].integer = kr_alignment(tensor);
     return (is_empty || tensor->data) && (!has_leading_axes || kr_collapse(call, array, is_empty));
 }
 
@@ -125,10 +123,12 @@ static inline bool kr_check_array(kr_call *call, const kr_array *array)
     if (is_given && registers[array->given_dtype].integer != dtype)
         return false;
     KR_FOR_EACH(kr_axis, axis, array->axes) {
-        const int64_t size = registers[axis->size].integer, stride = registers[axis->stride].integer;
+        const int64_t size = registers[axis->size].integer;
+        const int64_t stride = registers[axis->stride].integer;
         if (size < 0 || stride < 0 || (is_given && registers[axis->given_size].integer != size))
             return false;
-        has_other_strides |= is_given && size > 1 && registers[axis->given_stride].integer != stride;
+        if (is_given && size > 1)
+            has_other_strides |= registers[axis->given_stride].integer != stride;
         is_empty |= size == 0;
         is_too_large |= __builtin_mul_overflow(count, size, &count);
         is_too_large |= __builtin_mul_overflow(size - 1, stride, &step);

@@ -1,8 +1,8 @@
-/* One call of an op: `kr_begin`, the arguments, `kr_bind`, `kr_select`, `kr_run`.
+/* One call of an op: `kr_begin`, the arguments, `kr_resolve`, `kr_run`.
  *
- * Nothing here allocates, locks, or keeps anything for a shape but a hint, so a new shape costs
- * about what a repeat does. A function that returns text returns null for success, and otherwise
- * a reason, which lives as long as the tables do. */
+ * Nothing here allocates or waits, and memory does not grow with the shapes that were seen. A
+ * function that returns text returns null for success, and otherwise a reason, which lives as long
+ * as the tables do. */
 #ifndef KR_CALL_H
 #define KR_CALL_H
 
@@ -48,14 +48,27 @@ typedef struct {
 } kr_loaded;
 
 enum { KR_HINT_BITS = 14 };
+enum { KR_RECENT_CALLS = 64, KR_RECENT_KEY_WORDS = 96, KR_RECENT_REGISTERS = 768 };
 
-/* An op on a device. Any number of threads may use it, except while a variant is being loaded. */
+/* A call that was ready to run. */
+typedef struct {
+    _Atomic bool is_taken;
+    int index_bits;
+    int64_t row, workspace_nbytes, workspace_alignment;
+    size_t key_size, register_count;
+    int64_t key[KR_RECENT_KEY_WORDS];
+    kr_value registers[KR_RECENT_REGISTERS];
+} kr_recent;
+
+/* An op on a device. It starts as zeros. Any number of threads may use it, except while a variant
+ * is being loaded. */
 typedef struct {
     const kr_op *op;
     const kr_device *device;
     int32_t *ranks;    /* for each row: the higher wins a tie, and a negative one never runs */
     kr_loaded *loaded; /* for each variant */
     _Atomic uint64_t hints[1 << KR_HINT_BITS]; /* a row, under the hash of a call that chose it */
+    kr_recent recent[KR_RECENT_CALLS];
 } kr_selector;
 
 typedef struct {
@@ -67,7 +80,8 @@ typedef struct {
     kr_tensor tensors[KR_MAX_SLOTS]; /* only `data` matters after `kr_bind` */
 
     /* From `kr_bind`. */
-    const kr_array *misfit; /* the array that its reason is about, if any */
+    const char *misfit_reason;
+    const kr_array *misfit; /* the array that the reason is about, if any */
     int index_bits; /* 31 or 32 if an array reaches past what a signed, or an unsigned, index can */
     bool is_in_place;
     uint64_t overlap; /* a hash of how arrays may overlap other than in place; 0 if none do */
@@ -97,15 +111,17 @@ KR_FUNCTION int kr_output_layout(const kr_call *call, const kr_array *output, in
 
 /* overlap.c */
 
-/* Sets `in_place_of`, `is_in_place` and `overlap`, once the arrays are known to fit. */
-KR_FUNCTION void kr_find_overlaps(kr_call *call);
+/* Sets `in_place_of`, `is_in_place` and `overlap`, once the arrays are known to fit. Returns
+ * whether any `in_place_of` changed. */
+KR_FUNCTION bool kr_find_overlaps(kr_call *call);
 
 /* select.c */
 
 typedef enum {
     KR_CHOSEN,     /* `row` serves the call, which is ready to run */
     KR_NOT_LOADED, /* `row` may: load its variant, and begin again */
-    KR_NONE
+    KR_NONE,
+    KR_MISFIT /* from `kr_resolve`: the arguments are not the op's */
 } kr_selection;
 
 KR_FUNCTION kr_selection kr_select(kr_call *call);
@@ -123,6 +139,11 @@ KR_FUNCTION const char *kr_refusal(kr_call *call, int64_t row, bool *is_by_plan)
 /* What the chosen variant was never seen to do, as a set of these bits. */
 enum { KR_UNTRIED_SIZE = 1, KR_UNTRIED_IN_PLACE = 2, KR_UNTRIED_OVERLAP = 4 };
 KR_FUNCTION int kr_doubts(const kr_call *call);
+
+/* recent.c */
+
+/* `kr_bind` and then `kr_select`, or what they gave for a recent call that was like this one. */
+KR_FUNCTION kr_selection kr_resolve(kr_call *call);
 
 /* scratch.c */
 
@@ -161,6 +182,12 @@ static inline int64_t kr_stride(const kr_tensor *tensor, int axis)
     while (++axis < tensor->ndim)
         stride *= tensor->shape[axis] > 1 ? (uint64_t)tensor->shape[axis] : 1;
     return (int64_t)stride;
+}
+
+static inline int64_t kr_alignment(const kr_tensor *tensor)
+{
+    const uint64_t low_bits = tensor->data | KR_FULL_ALIGNMENT;
+    return (int64_t)(low_bits & -low_bits);
 }
 
 static inline bool kr_is_given(const kr_call *call, const kr_array *array)

@@ -132,8 +132,8 @@ static kr_region kr_pack(kr_buffer *buffers, int count, kr_picker pick)
     return whole;
 }
 
-/* The smaller of two packings. One suits lifetimes that nest. The other suits a pipeline, where each
- * step reads one buffer and writes the next. A plan requires sizes at which no sum overflows. */
+/* The smaller of two packings. One suits lifetimes that nest. The other suits a pipeline, where
+ * each step reads one buffer and writes the next. A plan refuses sizes at which a sum overflows. */
 KR_FUNCTION void kr_lay_out_scratch(kr_call *call, const kr_plan *plan)
 {
     const int64_t least_alignment = call->registers[KR_BASE_ALIGNMENT].integer;

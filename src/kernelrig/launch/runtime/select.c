@@ -49,8 +49,10 @@ KR_FUNCTION inline int64_t kr_find_statics(const kr_call *call)
 /* A size of 0 counts as 1/2. */
 static void kr_log_sizes(const kr_call *call, double *logs)
 {
-    KR_FOR_EACH(kr_register, size, call->selector->op->sizes)
-        *logs++ = call->registers[*size].integer ? log2((double)call->registers[*size].integer) : -1;
+    KR_FOR_EACH(kr_register, size, call->selector->op->sizes) {
+        const int64_t value = call->registers[*size].integer;
+        *logs++ = value ? log2((double)value) : -1;
+    }
 }
 
 static inline kr_order kr_order_of(const kr_call *call, const double *logs, int64_t index)

@@ -53,8 +53,9 @@ static const char *kr_check_occupancy(const kr_device *device, kr_function *func
         return "the device has no cooperative launch";
     if (known >> 24 != shape) {
         const int64_t previous = kr_enter(&device->driver);
-        known = shape << 24 | (uint64_t)kr_resident_blocks(&device->driver, function->handle,
-                                                           &geometry, device->facts[KR_COMPUTE_UNITS]);
+        const int64_t resident = kr_resident_blocks(&device->driver, function->handle, &geometry,
+                                                    device->facts[KR_COMPUTE_UNITS]);
+        known = shape << 24 | (uint64_t)resident;
         kr_leave(&device->driver, previous);
         atomic_store_explicit(&function->occupancy, known, memory_order_relaxed);
     }
@@ -67,7 +68,8 @@ static inline const char *kr_check_launch(const kr_step *step, const kr_device *
                                           kr_function *function, const kr_value *registers)
 {
     const int64_t shared_nbytes = registers[step->shared_nbytes].integer;
-    const int64_t room_nbytes = device->facts[KR_MAX_SHARED_NBYTES] - function->static_shared_nbytes;
+    const int64_t room_nbytes =
+        device->facts[KR_MAX_SHARED_NBYTES] - function->static_shared_nbytes;
     const bool is_empty = kr_has_empty_grid(step, registers);
     const char *reason;
     int64_t threads = 1;

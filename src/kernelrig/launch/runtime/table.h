@@ -8,7 +8,7 @@
 
 #include <stdint.h>
 
-/* Items that lie `offset` bytes after the list itself. A text has a zero after its `count` bytes. */
+/* Items that lie `offset` bytes after the list itself. A zero follows the bytes of a text. */
 typedef struct {
     int64_t count, offset;
 } kr_list;
@@ -140,7 +140,7 @@ typedef struct {
 
 typedef struct {
     int64_t variant;
-    int64_t statics; /* rows with the same statics have the same number, a place in `tuned_statics` */
+    int64_t statics; /* their place in `tuned_statics` */
     int64_t is_fallback, is_outdated, is_probed;
     int64_t is_slower_than_baseline;
     kr_list intervals; /* for each of the op's `sizes` */

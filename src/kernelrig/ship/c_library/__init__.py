@@ -1,0 +1,1 @@
+"""A bundle as a C library that selects, checks and launches with no Python."""
