@@ -123,6 +123,7 @@ def of_built(built, device, values):
     executable, _ = built._executable(device, tuple(interface.statics_in(values).items()))
     binaries = tuple(module._binary for module in executable.modules)
     places = tuple(range(len(binaries)))
-    variant = Variant("only", {}, executable.plan, places, info.backend, binaries[0].arch)
+    arch = binaries[0].arch if binaries else info.arch
+    variant = Variant("only", {}, executable.plan, places, info.backend, arch)
     row = Row(values, 0, info.name, 1.0, Coverage({}))
     return Bundle((Entry(interface, (variant,), (row,), ()),), binaries)

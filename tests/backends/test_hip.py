@@ -85,10 +85,12 @@ def test_the_whole_launch_path_on_the_stand_in(libraries, tmp_path):
     )
 
 
-@pytest.mark.parametrize("framework", ["torch", "jax"])
-def test_a_real_framework_on_the_stand_in(libraries, tmp_path, framework):
+@pytest.mark.parametrize(
+    ("framework", "name"), [("torch", "torch"), ("jax", "jax"), ("jax", "jit")]
+)
+def test_a_real_framework_on_the_stand_in(libraries, tmp_path, framework, name):
     """The stand-in's memory is the host's, so a framework's CPU arrays can pass for its own."""
     if not importlib.util.find_spec(framework):
         pytest.skip(f"needs {framework}")
-    cases, root = STAND_IN / "frameworks" / f"{framework}_cases.py", tmp_path / "rocm"
+    cases, root = STAND_IN / "frameworks" / f"{name}_cases.py", tmp_path / "rocm"
     run_cases([cases], libraries, root, ROCM_PATH=str(root), CUDA_VISIBLE_DEVICES="")

@@ -160,6 +160,16 @@ def test_other_frameworks_get_their_own_arrays(cuda, name):
     assert float(y.mean()) == 15
 
 
+def test_it_runs_under_jax_jit(cuda):
+    jax = pytest.importorskip("jax")
+    scale = shipped.library(cuda).register_jax().scale
+    twice = jax.jit(lambda x: scale(scale(x + 1), factor=3.0) + 1)
+    for shape in [(3, 7), (1024, 16)]:  # the first needs scratch
+        host = np.random.default_rng(0).integers(0, 100, shape).astype(np.float32)
+        for _ in range(2):
+            np.testing.assert_array_equal(twice(host), 6 * host + 7)
+
+
 @pytest.mark.parametrize(("other", "wrong_at"), [(300_000, 300_000), (150_000, 300_001)])
 def test_a_fault_that_another_problem_showed_counts_for_all(best, tmp_path, other, wrong_at):
     """The probes of n=64 stop short of the fault. The other problem, or its probes, meet it."""

@@ -148,6 +148,9 @@ class Selector:
         owner: object,
     ) -> None: ...
 
+def xla_handler(minor_version: int) -> object: ...
+def add_xla_op(digest: int, selectors: list[Selector | None]) -> None: ...
+
 class Selection:
     misfit: str | None
     needs_loading: bool

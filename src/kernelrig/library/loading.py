@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 from kernelrig import embedded
 from kernelrig.errors import ArgumentError, FormatError, NoVariantError, unknown
-from kernelrig.library import bundle, torch_ops
+from kernelrig.library import bundle, jax_ops, torch_ops
 from kernelrig.library.dispatch import ShippedOp
 from kernelrig.library.torch_gradients import Formula
 from kernelrig.memory import device as devices
@@ -47,6 +48,13 @@ class Library:
         and returns a gradient, or None, for each input array.
         """
         torch_ops.register(namespace, list(self._ops.values()), backward or {})
+
+    def register_jax(self) -> SimpleNamespace:
+        """The ops as JAX functions, which work under `jax.jit`: `lib.register_jax().total(x)`.
+
+        It loads all their code on each of JAX's GPUs. Scalars must be static. No gradients.
+        """
+        return jax_ops.register(list(self._ops.values()))
 
     def _load_all(self, device: Device) -> None:
         refusals = []

@@ -49,6 +49,7 @@ class Table:
         self.device, self.is_complete = device, is_complete
         self._binding, self._interface = binding, binding.interface
         self._variants, self._executable_of = lowered.variant_of_row, executable_of
+        self._loaded: set[int] = set()
         self._kernels: dict[int, Kernel] = {}  # by the handle that a listed launch has
         self._driver, self._dtypes = native.driver_of(device), _dtypes_by_word(binding.interface)
         allocator_for = functools.partial(_allocator, device, self._dtypes)
@@ -73,16 +74,15 @@ class Table:
                 address += (roots.index(array._span.root) + 1) << _OFFSET_BITS
             layout = dtype_word(array.dtype), array.shape, array.strides
             tensors[interface.slots[name]] = address, *layout
-        scalars = [_scalar(spec, given[spec.name]) for spec in interface.scalars]
-        codes = [
-            static_code(interface, name, named[name]) if name in named else None
-            for name in nameable(interface)
-        ]
+        scalars = [scalar_value(spec, given[spec.name]) for spec in interface.scalars]
+        codes = named_codes(interface, named)
         while (selection := _fast.Selection(self.selector, tensors, scalars, codes)).needs_loading:
             self.load(self._variants[cast(int, selection.row)])
         return selection
 
     def load(self, variant: int) -> None:
+        if variant in self._loaded:
+            return
         executable = self._executable_of(variant)
         plan, modules = executable.plan, executable.modules
         lowered = lower_plan(self._binding, plan, [module._binary for module in modules])
@@ -90,6 +90,7 @@ class Table:
         spans = [modules[each.binary].symbol(each.name)._span for each in lowered.variables]
         variables = [(span.address, span.nbytes) for span in spans]
         self.selector.load(variant, lowered.table, functions, variables, executable)
+        self._loaded.add(variant)
 
     def _function(
         self, executable: Executable, step: model.Step
@@ -146,7 +147,14 @@ def _ref(number: int, nbytes: int) -> Ref:
     return Ref(slot - 1, offset, nbytes)
 
 
-def _scalar(spec: ScalarSpec, value: object) -> tuple[int, float]:
+def named_codes(interface: Interface, named: Values) -> list[int | None]:
+    """For each name that a caller may give; None if it was not given."""
+    return [
+        static_code(interface, n, named[n]) if n in named else None for n in nameable(interface)
+    ]
+
+
+def scalar_value(spec: ScalarSpec, value: object) -> tuple[int, float]:
     """Its bytes, sign-extended, and its value."""
     packed, dtype = spec.pack(value), dtype_of(spec.dtype)
     number = np.frombuffer(packed, dtype)[0]

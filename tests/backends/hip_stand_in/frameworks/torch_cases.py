@@ -1,5 +1,6 @@
 """Real torch, with CPU tensors that say they are on hip:0. Plans here only copy and fill."""
 
+import ctypes
 import math
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 import kernelrig as kr
+from kernelrig.launch import torch_entry_points
 from kernelrig.library import torch_ops
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -220,6 +222,26 @@ def test_direct_calls_break_the_graph_of_torch_compile(dev, runtime):
         assert model(torch.ones(rows, 4)).tolist() == [[4] * 4] * rows
     assert graphs == [["add"], ["mul"]]
     assert len(runtime.launches()) == 4
+
+
+def test_a_negated_view_is_refused_whatever_came_before():
+    copy, y = same(), aligned()
+    for _ in range(50):  # a view is likely to take the place in memory of the last one
+        copy(y.view(2, 4))
+        with pytest.raises(kr.ArgumentError, match="negated view"):
+            copy(torch._neg_view(y))
+
+
+def test_torch_is_asked_in_cxx_and_answers_as_it_does_in_python():
+    found = torch_entry_points.find(torch)
+    ask = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)
+    with torch.inference_mode():
+        tensors = [torch.ones(2)]
+    tensors += [torch.ones(2), torch._neg_view(torch.ones(2)), torch.nn.Parameter(torch.ones(2))]
+    for x in [*tensors, tensors[-1][:1]]:
+        assert ask(found.is_neg)(id(x) + found.offset) == x.is_neg()
+        assert ask(found.is_inference)(id(x) + found.offset) == x.is_inference()
+        assert ask(found.requires_grad)(x._cdata) == x.requires_grad
 
 
 def test_a_view_of_freed_storage_is_refused(dev, runtime):
