@@ -115,6 +115,24 @@ def test_a_backward_pass_goes_through_an_arguments_history(torch_on):
     assert torch_on.equal(y, before)
 
 
+def test_a_leaf_beside_a_history_is_left_as_it_was(torch_on):
+    weight = torch_on.ones(1024, requires_grad=True)
+    y, weight.grad = weight + 1, (gradient := torch_on.ones(1024))
+    bench(lambda weight, y: weight.data.add_(y.data), weight, y)
+    bench(lambda weight, y: y.backward(y.detach(), retain_graph=True), weight, y)
+    assert weight.grad is gradient
+    assert weight.max() == gradient.max() == 1
+
+
+def test_a_call_that_autograd_refuses_is_timed_without_it(torch_on):
+    x, weight = torch_on.ones(64, 64), torch_on.ones(64, 64, requires_grad=True)
+    with pytest.warns(RuntimeWarning, match="detached tensors.*out=") as caught:
+        assert bench(torch_on.mm, x, weight.T, out=torch_on.empty(64, 64)).cold
+    assert caught[0].filename == __file__
+    with pytest.raises(RuntimeError, match="only for scalar outputs"):
+        bench(torch_on.Tensor.backward, weight)
+
+
 @pytest.mark.filterwarnings("ignore:ComplexHalf")
 @pytest.mark.parametrize("name", ["float4_e2m1fn_x2", "complex32"])
 def test_types_that_numpy_lacks_are_copied(torch_on, name):

@@ -1,8 +1,9 @@
 """Making copies of torch tensors behave under autograd as their originals do."""
 
+import contextlib
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kernelrig.memory import frameworks
@@ -15,6 +16,28 @@ def requires_grad(value: Any) -> bool:
 def has_history(value: Any) -> bool:
     """Whether it is a tensor whose backward pass goes on to other tensors."""
     return requires_grad(value) and not value.is_leaf
+
+
+def uncopied_leaves(arrays: Sequence[Any]) -> list[Any]:
+    """As in `autograd.grad(y, x)`, a history may lead to a leaf, but not to a copy of it."""
+    if not any(map(has_history, arrays)):
+        return []
+    return [array for array in arrays if requires_grad(array) and array.is_leaf]
+
+
+@contextlib.contextmanager
+def preserved(leaves: Sequence[Any]) -> Iterator[None]:
+    """Put their values and gradients back as they were."""
+    saved = [(leaf, leaf.data.clone(), leaf.grad) for leaf in leaves]
+    for leaf, _, gradient in saved:
+        leaf.grad = None if gradient is None else gradient.detach().clone()
+    try:
+        yield
+    finally:
+        for leaf, values, gradient in saved:
+            leaf.grad = gradient
+            if not leaf.data.equal(values):  # an expanded tensor cannot be written
+                leaf.data.copy_(values)
 
 
 def imitate(originals: Sequence[Any], copies: Sequence[Any]) -> None:

@@ -11,10 +11,9 @@ import numpy as np
 from kernelrig.compilers.cxx_names import demangle, written_name
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.measure.timing import roofline, timer
-from kernelrig.measure.timing.argument_copies import preserved
 from kernelrig.measure.timing.result import Timing
 from kernelrig.measure.timing.statistics import StoppingRule
-from kernelrig.measure.timing.user_call import host_arrays_beside_device_arrays, timed_call_of
+from kernelrig.measure.timing.user_call import prepared_call, timed_call_of
 
 _PROFILED_RULE = StoppingRule(max_time_s=0.05, precision=0.005, enough_samples=32)
 
@@ -37,8 +36,7 @@ def bench(
     `flops` and `nbytes` (by default, the arguments') give the rates. Sampling stops when the
     interval is tight, or after `max_time_ms`.
     """
-    with preserved(host_arrays_beside_device_arrays(args, kwargs)):
-        device, call, dtype = timed_call_of(fn, args, kwargs, hot=hot)
+    with prepared_call(fn, args, kwargs, hot=hot) as (device, call, dtype):
         (measured,) = timer.measure(device, [call], _rule(timer.default_rule(device), max_time_ms))
     if nbytes is None:
         nbytes = call.copies.nbytes if call.copies else 0
@@ -61,8 +59,7 @@ def bench_kernels(
     launches several times has their sum. Copies and fills are "memcpy" and "memset". The arguments
     are treated as by `bench`, so each call starts with a cold cache unless `hot`.
     """
-    with preserved(host_arrays_beside_device_arrays(args, kwargs)):
-        device, call, _ = timed_call_of(fn, args, kwargs, hot=hot)
+    with prepared_call(fn, args, kwargs, hot=hot) as (device, call, _):
         rule = _rule(_PROFILED_RULE, max_time_ms)
         timings = timer.measure_kernels(device, call, rule) if device else {}
     if not timings:

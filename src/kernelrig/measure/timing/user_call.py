@@ -1,7 +1,9 @@
 """Turning a user's function and its arguments into a call that can be timed cold."""
 
+import contextlib
 import copy
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
@@ -12,12 +14,48 @@ from kernelrig.abi.dtypes import DType
 from kernelrig.backends.protocol import Queue
 from kernelrig.errors import ArgumentError
 from kernelrig.measure.timing import autograd
-from kernelrig.measure.timing.argument_copies import DeviceCopies, HostCopies, is_host_array
+from kernelrig.measure.timing.argument_copies import (
+    DeviceCopies,
+    HostCopies,
+    is_host_array,
+    preserved,
+)
 from kernelrig.measure.timing.reachable import location_or_none, reaches
 from kernelrig.measure.timing.timed_call import TimedCall
 from kernelrig.memory import device as devices
 from kernelrig.memory import frameworks
 from kernelrig.memory.device import Device
+
+
+@contextlib.contextmanager
+def prepared_call(
+    fn: Callable[..., object], args: Sequence[Any], kwargs: Mapping[str, Any], *, hot: bool
+) -> Iterator[tuple[Device | None, TimedCall, DType | None]]:
+    """As `timed_call_of`. On leaving, the arguments that could not be copied are restored."""
+    _, arrays = _array_arguments(args, kwargs)
+    with (
+        preserved(_host_arrays_beside_device_arrays(args, kwargs)),
+        autograd.preserved(autograd.uncopied_leaves(arrays)),
+    ):
+        try:
+            prepared = timed_call_of(fn, args, kwargs, hot=hot)
+        except RuntimeError as error:
+            # Autograd refuses some calls with a plain RuntimeError, such as those with `out=`.
+            detached = {id(a): a.detach() for a in arrays if autograd.requires_grad(a)}
+            if type(error) is not RuntimeError or not detached:
+                raise
+            args, kwargs = _replaced((args, kwargs), detached)
+            try:
+                prepared = timed_call_of(fn, args, kwargs, hot=hot)
+            except RuntimeError:
+                raise error from None
+            warnings.warn(
+                "the call is timed on detached tensors, as it fails on those that require "
+                f"gradients: {error}",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        yield prepared
 
 
 def timed_call_of(
@@ -70,7 +108,7 @@ def timed_call_of(
     return device, call, dtype
 
 
-def host_arrays_beside_device_arrays(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+def _host_arrays_beside_device_arrays(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """These are passed as they are, since a copy of a pinned array would not be pinned."""
     leaves = list(_leaves((args, kwargs)))
     return [*filter(is_host_array, leaves)] if any(map(_is_on_device, leaves)) else []
@@ -91,9 +129,8 @@ def _array_arguments(
 
 
 def _to_copy(arrays: Sequence[Any], device: Device | None) -> list[Any]:
-    if any(map(autograd.has_history, arrays)):
-        # As in `autograd.grad(y, x)`, a history may lead to a leaf, but not to a copy of it.
-        arrays = [a for a in arrays if autograd.has_history(a) or not autograd.requires_grad(a)]
+    uncopied = set(map(id, autograd.uncopied_leaves(arrays)))
+    arrays = [array for array in arrays if id(array) not in uncopied]
     return [a for a in arrays if device is None or not _is_jax(a) or _can_adopt(a, device)]
 
 
