@@ -45,6 +45,12 @@ def test_of_a_huge_output_the_part_around_the_first_error_is_described(monkeypat
     assert clauses[:2] == ["within y[38:40, 0:64]", "greatest error 2, relative RMS error 1.41"]
 
 
+def test_figures_that_leave_out_nan_say_so():
+    expected, got = np.ma.masked_array(np.ones(3)), np.array([np.nan, 1.5, 1])
+    clauses = error_report.describe("y", [got], expected, Tolerance(0.1, 0, 0), [0])
+    assert clauses[0].startswith("of the finite ones, greatest error 0.5,")
+
+
 OP = """
 import kernelrig as kr
 

@@ -57,7 +57,8 @@ def describe(
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             scale = max(finite.max(), magnitudes.max())  # so that no square overflows
             rms = np.linalg.norm(finite / scale) / np.linalg.norm(magnitudes / scale)
-        clauses.append(f"greatest error {float(finite.max()):.3g}, relative RMS error {rms:.3g}")
+        figures = f"greatest error {float(finite.max()):.3g}, relative RMS error {rms:.3g}"
+        clauses.append(figures if finite.size == errors.size else f"of the finite ones, {figures}")
     if sizes and finite.size == errors.size:
         between = absolute_errors(runs[0], np.ma.masked_array(runs[-1], expected.mask))
         clauses.append(_passing(np.maximum(errors, between), allowed, tolerance))
