@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 OUTPUT := demo-output
 
 # The extra that fits this machine.
-DEVICE_EXTRA := $(shell if nvidia-smi -L >/dev/null 2>&1; then echo cuda; \
+CUDA_EXTRA = $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version *: *12\.'),cuda12,cuda)
+DEVICE_EXTRA := $(shell if nvidia-smi -L >/dev/null 2>&1; then echo $(CUDA_EXTRA); \
 	elif [ -e /dev/kfd ]; then echo hip; else echo cpu; fi)
 COMPILED := pyproject.toml setup.py $(wildcard src/kernelrig/launch/*.pxi src/kernelrig/launch/*.pyx)
 

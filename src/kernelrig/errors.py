@@ -37,6 +37,10 @@ class DeviceError(Error):
     """A device is missing, or its driver reported a failure."""
 
 
+class DriverError(DeviceError):
+    """A GPU's driver is installed, but is too old or lacks its Python bindings."""
+
+
 class DeviceMemoryError(DeviceError):
     """An allocation failed. The device stays usable."""
 

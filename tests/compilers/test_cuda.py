@@ -6,6 +6,7 @@ import kernelrig as kr
 from kernelrig.abi.objects import read_objects
 from kernelrig.compilers import cache, snapshot
 from kernelrig.compilers.unit import Unit, macros
+from kernelrig.measure import support_kernels
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -97,3 +98,18 @@ def test_a_binary_tells_which_kernels_may_sync_their_grid(arch):
 def test_blackwell_may_use_the_instructions_of_its_a_target():
     text = '__global__ void k() { asm volatile("tcgen05.fence::before_thread_sync;"); }'
     assert build(text, "k", arch="sm_100").arch == "sm_100a"
+
+
+@pytest.mark.parametrize(
+    ("file", "kernels", "defines"),
+    [
+        ("memory.h", ["checksum", "find_changed", "find_overwritten", "gate", "nothing"], {}),
+        ("compare.h", ["compare"], {"KIND": "'t'", "BITS": "u16"}),
+        ("late_writes.h", ["redo_writes_late", "undo_writes"], {}),
+        ("peak.h", ["peak"], {"MODE": 2, "REAL": "float", "LANES": 1}),
+    ],
+)
+def test_the_measuring_kernels_compile_for_hopper(file, kernels, defines):
+    source = kr.Source(support_kernels.FOLDER / file)
+    binary = build(source, *kernels, arch="sm_90", ON_CPU=False, **defines)
+    assert [signature.name for signature in binary.kernels] == kernels

@@ -8,23 +8,29 @@ import importlib
 
 from kernelrig.backends.protocol import Backend, DeviceInfo
 from kernelrig.backends.traits import TRAITS
-from kernelrig.errors import ArgumentError, DeviceError, unknown
+from kernelrig.errors import ArgumentError, DeviceError, DriverError, unknown
 
 NAMES = ("cuda", "hip", "opencl")  # in order of preference
 
 
 @functools.cache
-def _enumerate(backend: str) -> tuple[tuple[DeviceInfo, ...], str]:
+def _enumerate(backend: str) -> tuple[tuple[DeviceInfo, ...], DeviceError | str]:
     """A back end's devices, and the reason if it has none."""
     try:
         return tuple(importlib.import_module(f"{__name__}.{backend}").describe()), "no device"
     except DeviceError as error:
-        return (), str(error)
+        return (), error.with_traceback(None)
 
 
 def present(backend: str | None = None) -> list[DeviceInfo]:
     """The usable devices, best first."""
     return [info for name in ([backend] if backend else NAMES) for info in _enumerate(name)[0]]
+
+
+def unusable_drivers() -> dict[str, DriverError]:
+    """For each back end whose driver is installed in vain, the reason."""
+    reasons = {name: _enumerate(name)[1] for name in NAMES}
+    return {name: reason for name, reason in reasons.items() if isinstance(reason, DriverError)}
 
 
 def framework_gpus() -> list[DeviceInfo]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kernelrig import _extras
-from kernelrig.backends import cuda_graphs, cupti, nvml
+from kernelrig.backends import cuda_graphs, cuda_toolkit, cupti, nvml
 from kernelrig.backends.gpu import GpuBackend, address_of
 from kernelrig.backends.protocol import (
     Activity,
@@ -19,7 +19,7 @@ from kernelrig.backends.protocol import (
     Stream,
     TensorMapLayout,
 )
-from kernelrig.errors import ArgumentError, DeviceError
+from kernelrig.errors import ArgumentError, DeviceError, DriverError
 
 _DLPACK_CUDA = 2
 _TENSOR_MAP_NBYTES = 128
@@ -37,10 +37,27 @@ def _library() -> ctypes.CDLL:
         raise DeviceError("no NVIDIA driver (libcuda.so.1)") from None
 
 
+def _driver_version() -> tuple[int, int]:
+    """The newest CUDA that it supports."""
+    version = ctypes.c_int()
+    if _library().cuDriverGetVersion(ctypes.byref(version)):
+        raise DeviceError("no NVIDIA driver (libcuda.so.1 is a stub)")
+    return version.value // 1000, version.value % 1000 // 10
+
+
 @functools.cache
 def _driver() -> Any:
-    _library()
-    return _extras.require("cuda.bindings.driver", "cuda", DeviceError)
+    major, minor = _driver_version()
+    too_old = f"the NVIDIA driver is for CUDA {major}.{minor}"
+    if major < 12:
+        raise DriverError(f"{too_old}, and CUDA 12 is needed: update to driver 525 or later")
+    extra = cuda_toolkit.extra_for(major)
+    if (installed := cuda_toolkit.bindings_major(extra)) > major:
+        raise DriverError(
+            f"{too_old}, too old for the CUDA {installed} packages that are installed: "
+            f"pip install 'kernelrig[{extra}]', or update to driver 580 or later"
+        )
+    return _extras.require("cuda.bindings.driver", extra, DriverError)
 
 
 def _explain(status: int) -> str:
@@ -86,14 +103,14 @@ def _describe(index: int) -> DeviceInfo:
     device, attribute = _query("DeviceGet", index), functools.partial(_attribute, index)
     block_x, block_y, block_z = (attribute(f"MAX_BLOCK_DIM_{axis}") for axis in "XYZ")
     grid_x, grid_y, grid_z = (attribute(f"MAX_GRID_DIM_{axis}") for axis in "XYZ")
-    version = _query("DriverGetVersion")
+    major, minor = _driver_version()
     return DeviceInfo(
         backend="cuda",
         index=index,
         name=(name := _text(_query("DeviceGetName", 256, device))),
         kind="gpu",
         arch=f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}",
-        driver=f"CUDA {version // 1000}.{version % 1000 // 10} {nvml.kernel_driver()}".strip(),
+        driver=f"CUDA {major}.{minor} {nvml.kernel_driver()}".strip(),
         uid=_uid(device, name),
         compute_units=attribute("MULTIPROCESSOR_COUNT"),
         warp_size=attribute("WARP_SIZE"),
@@ -126,7 +143,8 @@ class CudaBackend(GpuBackend):
         self.max_resident_threads = _attribute(info.index, "MAX_THREADS_PER_MULTIPROCESSOR")
         supported: dict[LaunchAttribute, bool] = {
             "cooperative": bool(_attribute(info.index, "COOPERATIVE_LAUNCH")),
-            "pdl": _attribute(info.index, "COMPUTE_CAPABILITY_MAJOR") >= 9,
+            "pdl": _attribute(info.index, "COMPUTE_CAPABILITY_MAJOR") >= 9
+            and _driver_version() >= (12, 3),  # the first whose graphs have programmatic edges
         }
         self.launch_attributes = frozenset(name for name in supported if supported[name])
         entry = functools.partial(address_of, _library())

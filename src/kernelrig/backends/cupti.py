@@ -10,7 +10,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from kernelrig.backends import cuda_toolkit
 from kernelrig.backends.protocol import Activity
+from kernelrig.errors import Error
 
 _KINDS = _MEMCPY, _MEMSET, _KERNEL = 1, 2, 10  # CUpti_ActivityKind; 10 is CONCURRENT_KERNEL
 _RECORD = struct.Struct("<I12xQQ")  # kind, start, end: where all three kinds of record have them
@@ -29,10 +31,8 @@ _records: list[Activity] = []  # with times in ticks of CUPTI's clock
 @functools.cache
 def _library() -> ctypes.CDLL | None:
     try:
-        from cuda import pathfinder
-
-        return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cupti").abs_path)
-    except (ImportError, RuntimeError, ValueError):
+        return ctypes.CDLL(str(cuda_toolkit.load_library("cupti")))
+    except (Error, RuntimeError, ValueError):
         return None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from kernelrig.backends import rocm
 from kernelrig.backends.gpu import GpuBackend, address_of
 from kernelrig.backends.protocol import DeviceInfo, Dim3, EntryPoints, Stream
-from kernelrig.errors import DeviceError
+from kernelrig.errors import DeviceError, DriverError
 
 _DLPACK_ROCM = 10
 _LAUNCH_PARAM_END = 3
@@ -63,7 +63,7 @@ def describe() -> list[DeviceInfo]:
     major, rest = divmod(_query("RuntimeGetVersion"), 10_000_000)
     driver = "HIP {}.{}.{}".format(major, *divmod(rest, 100_000))
     if major < _OLDEST_MAJOR:
-        raise DeviceError(f"ROCm {_OLDEST_MAJOR} or later is needed, found {driver}")
+        raise DriverError(f"ROCm {_OLDEST_MAJOR} or later is needed, found {driver}")
     return [_describe(index, driver) for index in range(_query("GetDeviceCount"))]
 
 

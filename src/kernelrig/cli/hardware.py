@@ -4,7 +4,7 @@ import msgspec
 import typer
 
 from kernelrig import backends
-from kernelrig.cli.output import Json, print_json, print_table
+from kernelrig.cli.output import Json, complain, print_json, print_table
 
 app = typer.Typer()
 
@@ -13,6 +13,8 @@ app = typer.Typer()
 def devices(json: Json = False) -> None:
     """List the usable devices, best first."""
     found = backends.present() or [backends.find()]  # which says what to install
+    for backend, reason in backends.unusable_drivers().items():
+        complain(f"warning: {backend} is not available: {reason}")
     if json:
         print_json({"devices": [{"id": info.id, **msgspec.to_builtins(info)} for info in found]})
         return

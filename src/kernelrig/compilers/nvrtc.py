@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernelrig import _extras
 from kernelrig.abi.signature import Binary
+from kernelrig.backends import cuda_toolkit
 from kernelrig.compilers import cxx, std_headers
 from kernelrig.compilers.rtc import Rtc
 from kernelrig.compilers.unit import Unit
@@ -27,26 +28,29 @@ _HOST_CODE = re.compile(
 @functools.cache
 def _nvrtc() -> Rtc:
     nvrtc = _extras.require("cuda.bindings.nvrtc", "cuda")
-    try:
-        nvrtc.nvrtcVersion()
-    except RuntimeError:
-        raise Error("NVRTC is not installed: pip install 'kernelrig[cuda]'") from None
+    _library()
     return Rtc(nvrtc, "nvrtc", "CUBIN")
 
 
 @functools.cache
+def _library() -> Path:
+    try:
+        return cuda_toolkit.load_library("nvrtc")
+    except RuntimeError:
+        extra = cuda_toolkit.extra_for(cuda_toolkit.bindings_major())
+        raise Error(f"NVRTC is not installed: pip install 'kernelrig[{extra}]'") from None
+
+
+@functools.cache
 def _toolkit_headers() -> tuple[Path, ...]:
-    pathfinder = _extras.require("cuda.pathfinder", "cuda")
-    found = (pathfinder.find_nvidia_header_directory(name) for name in ("cudart", "cccl"))
-    return tuple(dict.fromkeys(Path(folder) for folder in found if folder))
+    return tuple(cuda_toolkit.header_folders())
 
 
 @functools.cache
 def version(arch: str) -> str:
     """NVRTC gives no patch level, so the sizes of its library and headers are added."""
     major, minor = _nvrtc().call("Version")
-    library = _extras.require("cuda.pathfinder", "cuda").load_nvidia_dynamic_lib("nvrtc").abs_path
-    stamps = [Path(library).stat().st_size, *(_size_of(folder) for folder in _toolkit_headers())]
+    stamps = [_library().stat().st_size, *(_size_of(folder) for folder in _toolkit_headers())]
     return f"NVRTC {major}.{minor} {stamps}"
 
 

@@ -86,5 +86,5 @@ def check_attributes(geometry: Geometry, backend: Backend) -> None:
     if geometry.pdl and "pdl" not in backend.launch_attributes:
         raise LimitError(
             f"{backend.info.id} has no programmatic dependent launch: pdl=True needs CUDA on sm_90 "
-            "or later"
+            "or later, with a driver for CUDA 12.3 or later"
         )
