@@ -56,7 +56,8 @@ def test_it_binds_sizes_strides_statics_and_scalars(device, built, dtype):
 def test_scratch_whose_lifetimes_do_not_meet_is_shared(best, built):
     x = best.zeros((64, 5))
     assert built.workspace_nbytes(x) == 65 * 20
-    assert built.workspace_nbytes(x, shared=False) == 64 * 20 + 65 * 20
+    padding = -64 * 20 % best.info.base_alignment
+    assert built.workspace_nbytes(x, shared=False) == 64 * 20 + padding + 65 * 20
     assert built(x, workspace=best.empty(65 * 20, "uint8")).numpy()[0, 0] == 7
     with pytest.raises(kr.ArgumentError, match="workspace must be 1300"):
         built(x, workspace=best.empty(1299, "uint8"))

@@ -6,6 +6,7 @@ from tune.runs import OPS
 import kernelrig as kr
 from kernelrig import tune
 from kernelrig.ops.user_code import UserFunction
+from kernelrig.tune.bayes import Bayes
 from kernelrig.tune.search import Point, Sweep, Tpe
 from kernelrig.tune.space import Space
 
@@ -24,7 +25,7 @@ def drain(search):
     return points
 
 
-@pytest.mark.parametrize(("kind", "seed"), [(Sweep, None), (Sweep, 1), (Tpe, 1)])
+@pytest.mark.parametrize(("kind", "seed"), [(Sweep, None), (Sweep, 1), (Bayes, 1), (Tpe, 1)])
 def test_a_search_gives_each_point_once_and_favourites_first(kind, seed):
     if kind is Tpe:
         pytest.importorskip("optuna")
@@ -35,8 +36,9 @@ def test_a_search_gives_each_point_once_and_favourites_first(kind, seed):
     assert set(points) == POINTS
 
 
-def test_a_small_plan_is_not_lost_beside_a_large_one():
-    search = Sweep({"huge": Space({"A": range(10**5)}, [], {}), "naive": SPACES["naive"]}, [], 0)
+@pytest.mark.parametrize("kind", [Sweep, Bayes])
+def test_a_small_plan_is_not_lost_beside_a_large_one(kind):
+    search = kind({"huge": Space({"A": range(10**5)}, [], {}), "naive": SPACES["naive"]}, [], 0)
     assert [search.ask().plan for _ in range(3)] == ["huge", "naive", "huge"]
 
 

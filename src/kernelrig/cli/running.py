@@ -211,7 +211,7 @@ def tune(
     plan: Plans = None,
     config: Config = None,
     search: Annotated[
-        str, Option(metavar="NAME", help="exhaustive, random or tpe.")
+        str, Option(metavar="NAME", help="exhaustive, bayes, random or tpe.")
     ] = "exhaustive",
     budget: Annotated[float | None, Option(metavar="SECONDS", help="For the whole run.")] = None,
     max_candidates: Annotated[int | None, Option(metavar="N", help="For each problem.")] = None,

@@ -148,7 +148,8 @@ def tune(
 
     One size of a shape may be a `range`. Then it chooses sizes to time, and finds the crossovers.
     With a `results` file, nothing that it already holds is done again. `budget` is in seconds, for
-    the whole run, and `max_candidates` is for each problem. `scheduler` is a Dask address.
+    the whole run, and `max_candidates` is for each problem. `search` is "exhaustive", "bayes",
+    "random" or "tpe". `scheduler` is a Dask address.
     `overlap` lets a plan whose first launch has `pdl=True` start during its previous timed run.
     """
     options = Options(

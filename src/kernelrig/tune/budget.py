@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+_LEAST_WORTHWHILE = 0.02  # of the budget
+
 
 @dataclass(frozen=True)
 class Share:
@@ -20,10 +22,16 @@ class Budget:
     def __init__(self, seconds: float | None, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._ends = clock() + (seconds or math.inf)
+        self._least_s = _LEAST_WORTHWHILE * (seconds or 0)
         self.after_screening_s = 0.0  # what the last problem's finals and probes took
 
     def is_spent(self) -> bool:
         return self._clock() >= self._ends
+
+    def worthwhile_shares(self, wanted: int) -> int:
+        """How many of so many problems could get more from what is left than finals take."""
+        left_s, least_s = self._ends - self._clock(), max(self.after_screening_s, self._least_s)
+        return sum(left_s > count * least_s for count in range(1, wanted + 1))
 
     def part(self, fraction: float) -> "Budget":
         """A budget of its own, with that fraction of the time that is left."""

@@ -9,8 +9,9 @@ from kernelrig.measure.validation import patterns
 from kernelrig.measure.validation.inputs import Data
 from kernelrig.ops.op import Problem
 from kernelrig.plan.terms import Value
+from kernelrig.tune.bayes import Bayes
 from kernelrig.tune.results import Candidate
-from kernelrig.tune.search import NAMES, Point, Sweep, Tpe
+from kernelrig.tune.search import NAMES, Point, Sweep, Times, Tpe
 from kernelrig.tune.space import Space
 
 DEFAULT_TIMEOUT_S = 30.0
@@ -71,7 +72,17 @@ class Options:
         unbounded = self.search != "exhaustive" and self.budget_s is None
         return self.max_candidates or (DEFAULT_SAMPLES if unbounded else None)
 
-    def search_of(self, spaces: Mapping[str, Space], first: Sequence[Point]) -> Sweep:
+    @property
+    def is_bayesian(self) -> bool:
+        """A budget may end an exhaustive search early, so that one too tries the likely first."""
+        return self.search == "bayes" or (self.search == "exhaustive" and bool(self.budget_s))
+
+    def search_of(
+        self, spaces: Mapping[str, Space], first: Sequence[Point], others: Sequence[Times] = ()
+    ) -> Sweep:
+        """`others` are the results of similar problems, the nearest first."""
+        if self.is_bayesian:
+            return Bayes(spaces, first, self.data.seed, others)
         if self.search == "tpe":
             return Tpe(spaces, first, self.data.seed)
         if self.only_first or not self.timed:

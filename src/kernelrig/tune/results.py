@@ -101,6 +101,7 @@ class ProblemResult(msgspec.Struct, frozen=True):
     """One problem on one model of device. `candidates` are ranked, so the first may be `best`.
 
     `values` are `shape` with all defaults. `note` says why it was not reached or not finished.
+    If a budget ended its search early, that left at most `untried` candidates.
     """
 
     interface: Interface
@@ -115,6 +116,7 @@ class ProblemResult(msgspec.Struct, frozen=True):
     flops: float | None = None
     nbytes: int = 0
     note: str | None = None
+    untried: int = 0
     _revision: Revision | None = msgspec.field(default=None, name="revision")
     _known_failures: tuple[KnownFailure, ...] = msgspec.field(default=(), name="suspects")
     # For each plan that suited the device, a hash of its source. Format 1 has none.
@@ -123,7 +125,8 @@ class ProblemResult(msgspec.Struct, frozen=True):
 
     @property
     def _is_finished(self) -> bool:
-        return self.note is None
+        """Whether it went through every round, even if its search was cut short."""
+        return self.note is None or self.untried > 0
 
     @property
     def _date(self) -> str:
@@ -169,6 +172,7 @@ class ProblemResult(msgspec.Struct, frozen=True):
             "best": self.best.to_json() if self.best else None,
             "baseline_us": self.baseline_us,
             "note": self.note,
+            "untried": self.untried,
             "candidates": [candidate.to_json() for candidate in self.candidates],
         }
 

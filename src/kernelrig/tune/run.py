@@ -47,6 +47,7 @@ def run(
             with opening as groups:
                 tuners = [Tuner(RunContext(each, store, options), stored, done) for each in groups]
                 _run_all(tuners, problems, budget)
+                _resume_cuts(tuners, budget)
         except KeyboardInterrupt:
             return results_of(done, interrupted=True)
     return results_of(done)
@@ -65,6 +66,17 @@ def _run_all(
             tuner.run(problem, budget, shares_left)
         shares_left -= _shares(problem)
         sizes_left -= _most_sizes(problem)
+
+
+def _resume_cuts(tuners: Sequence[Tuner], budget: Budget) -> None:
+    """Share what is left among the searches that were cut short, those that tried least first."""
+    while True:
+        cuts = [(tuner, cut) for tuner in tuners for cut in tuner.cuts]
+        cuts.sort(key=lambda each: len(each[1].so_far))
+        if not (count := budget.worthwhile_shares(len(cuts))):
+            return
+        for done, (tuner, cut) in enumerate(cuts[:count]):
+            tuner.resume(cut, budget, count - done)
 
 
 def _shares(problem: Problem | ProblemRange) -> int:

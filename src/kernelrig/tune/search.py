@@ -6,13 +6,13 @@ import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from kernelrig import _extras
 from kernelrig.plan.terms import Value
 from kernelrig.tune.space import Config, Space
 
-NAMES = ("exhaustive", "random", "tpe")
+NAMES = ("exhaustive", "random", "bayes", "tpe")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,9 @@ class Point:
         return self.plan in spaces and self.config in spaces[self.plan]
 
 
+Times: TypeAlias = Mapping[Point, float | None]  # of one problem, in µs; None for a failure
+
+
 class Sweep:
     """The points in `first`, then the plans in turns: each in order, or shuffled by a seed."""
 
@@ -40,7 +43,8 @@ class Sweep:
     def __init__(self, spaces: Mapping[str, Space], first: Sequence[Point], seed: int | None):
         self._seen: set[Point] = set()
         self._first = collections.deque(point for point in first if point.is_in(spaces))
-        self._rest = _in_turns(spaces, seed)
+        self._spaces, self._seed = spaces, seed
+        self._rest = self._suggestions()
 
     def ask(self) -> Point | None:
         """A point that has not been given before, or None when there are no more."""
@@ -53,20 +57,20 @@ class Sweep:
     def _pop_first(self) -> Point | None:
         return self._first.popleft() if self._first else None
 
-    def tell(self, point: Point, time_us: float | None) -> None:
-        """`time_us` is None for a failure."""
+    def _suggestions(self) -> Iterator[Point]:
+        seed = self._seed
+        turns = collections.deque(
+            (name, iter(space) if seed is None else space.shuffled(random.Random(seed)))
+            for name, space in self._spaces.items()
+        )
+        while turns:
+            name, configs = turns.popleft()
+            if (config := next(configs, None)) is not None:
+                turns.append((name, configs))
+                yield Point.of(name, config)
 
-
-def _in_turns(spaces: Mapping[str, Space], seed: int | None) -> Iterator[Point]:
-    turns = collections.deque(
-        (name, iter(space) if seed is None else space.shuffled(random.Random(seed)))
-        for name, space in spaces.items()
-    )
-    while turns:
-        name, configs = turns.popleft()
-        if (config := next(configs, None)) is not None:
-            turns.append((name, configs))
-            yield Point.of(name, config)
+    def tell(self, point: Point, time_us: float | None, *, skipped: bool = False) -> None:
+        """`time_us` is None for a failure, and if a guard `skipped` it."""
 
 
 class Tpe(Sweep):
@@ -79,7 +83,6 @@ class Tpe(Sweep):
         super().__init__(spaces, first, seed)
         self._optuna = optuna = _extras.require("optuna", "tpe")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._spaces = spaces
         self._study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed % 2**32))
 
     def _distributions(self, plan: str) -> dict[str, Any]:
@@ -115,7 +118,7 @@ class Tpe(Sweep):
                 return point
         return super().ask()
 
-    def tell(self, point: Point, time_us: float | None) -> None:
+    def tell(self, point: Point, time_us: float | None, *, skipped: bool = False) -> None:
         ranked = self._ranked(point.plan)
         params = {f"{point.plan}.{name}": ranked[name].index(value) for name, value in point.items}
         self._study.add_trial(

@@ -14,6 +14,7 @@ from kernelrig.ops.user_code import UserFunction
 from kernelrig.plan.terms import Value, Values
 
 Config: TypeAlias = dict[str, Value]
+Rows: TypeAlias = npt.NDArray[np.intp]  # configurations, as the index of each tunable's value
 
 _MAX_ROWS = 4_000_000  # in the table of one group
 _MAX_CALLS = 200_000  # of one constraint, ahead of the search
@@ -144,3 +145,32 @@ class Space:
                 yield config
             elif (rejections := rejections + 1) > _MAX_REJECTIONS:
                 return
+
+    def sample(self, rng: np.random.Generator, count: int) -> Rows:
+        """All of the tables' combinations, or if they are more than `count`, so many at random.
+
+        As with `near`, some may repeat, and some may fail a constraint that was left over.
+        """
+        rows = np.empty((min(self.size, count), len(self.tunables)), np.intp)
+        rest = np.arange(len(rows))
+        for group in self._groups:
+            if self.size <= count:
+                rest, chosen = np.divmod(rest, len(group.rows))
+            else:
+                chosen = rng.integers(len(group.rows), size=count)
+            rows[:, self._columns(group)] = group.rows[chosen]
+        return rows
+
+    def near(self, row: Rows, rng: np.random.Generator, count: int) -> Rows:
+        """For each group, the `count` rows that differ least from `row`, and only in that group."""
+        found = []
+        for group in self._groups:
+            columns = self._columns(group)
+            changes = (group.rows != row[columns]).sum(axis=1) + rng.random(len(group.rows))
+            chosen = np.argpartition(changes, min(count, len(changes) - 1))[:count]
+            found.append(rows := np.tile(row, (len(chosen), 1)))
+            rows[:, columns] = group.rows[chosen]
+        return np.concatenate(found)
+
+    def _columns(self, group: _Group) -> list[int]:
+        return [list(self.tunables).index(name) for name in group.names]

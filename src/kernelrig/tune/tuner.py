@@ -4,7 +4,7 @@ import functools
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
@@ -22,7 +22,8 @@ from kernelrig.tune.rounds import coverage, finals, guard_advice
 from kernelrig.tune.rounds.audits import Audits
 from kernelrig.tune.rounds.context import RunContext
 from kernelrig.tune.rounds.screening import Screening
-from kernelrig.tune.search import Point
+from kernelrig.tune.search import Point, Times
+from kernelrig.tune.similarity import nearest_times
 from kernelrig.tune.storage import history
 from kernelrig.tune.workers import sanitizer
 from kernelrig.tune.workers.hardware_lock import HardwareBusy
@@ -37,6 +38,14 @@ _MAKER = f"kernelrig {VERSION} on {sys.implementation.cache_tag}"
 LaterRounds: TypeAlias = Callable[
     [Problem, ProblemSetup, ProblemResult, ProblemResult | None], ProblemResult
 ]
+
+
+class Cut(NamedTuple):
+    """A problem whose search the budget ended: its place in `done`, and what it had screened."""
+
+    problem: Problem
+    place: int
+    so_far: Sequence[Candidate]
 
 
 class _OpState:
@@ -55,13 +64,14 @@ class Tuner:
     """Runs problems on one model of device, and adds their results to `done`.
 
     `stored` is the latest result with a winner that the results file has for each problem.
-    `total` is the most results that the run will have.
+    `total` is the most results that the run will have. `cuts` are the problems to `resume`.
     """
 
     def __init__(
         self, context: RunContext, stored: dict[str, ProblemResult], done: list[ProblemResult]
     ) -> None:
         self.context, self.stored, self.done, self.total = context, stored, done, 0
+        self.cuts: list[Cut] = []
         self._state_of = functools.cache(lambda op: _OpState(op, context))
 
     def run(
@@ -73,6 +83,7 @@ class Tuner:
         entrants: Sequence[Point] = (),
         is_search: bool = True,
         later_rounds: LaterRounds | None = None,
+        resumed: Cut | None = None,
     ) -> ProblemResult:
         """It gets one of so many `shares` of `budget`. `entrants` take part whatever that is."""
         context, op = self.context, problem.op
@@ -95,18 +106,22 @@ class Tuner:
         revision = Revision(_MAKER, state.fingerprint, digest_of(setup.reference_plan))
         result = replace(result, _revision=revision, _source_digests=state.target.source_digests)
         earlier = self.stored.get(history.problem_key(result))
+        first, others = self._guidance(result, earlier) if is_search else ([], [])
         screening = Screening(
             context,
             state.target,
             problem,
             setup,
             budget.share(shares),
-            recent=state.recent_winners,
+            first=[*first, *state.recent_winners],
+            others=others,
+            so_far=resumed.so_far if resumed else (),
             entrants=list(dict.fromkeys([*_choices(earlier), *entrants])),
             is_search=is_search,
         )
+        place = resumed.place if resumed else len(self.done)
         try:
-            screening.run(functools.partial(self._report, problem))
+            screening.run(functools.partial(self._report, problem, place))
             result = replace(result, candidates=tuple(screening.candidates))
             start = time.monotonic()
             result = (later_rounds or self._later_rounds)(problem, setup, result, earlier)
@@ -123,8 +138,45 @@ class Tuner:
         if result.best is not None:
             winners = [Point.of(result.best.plan, result.best.config), *state.recent_winners]
             state.recent_winners = list(dict.fromkeys(winners))[:_RECENT_WINNERS]
+        if untried := screening.untried:
+            tried = len(screening.candidates)
+            note = (
+                f"the budget cut its search short, at {tried:,} of {tried + untried:,} candidates"
+            )
+            result = replace(result, note=note, untried=untried)
+            if later_rounds is None:
+                self.cuts.append(Cut(problem, place, screening.candidates))
         self._keep(result)
         return self.done[-1]
+
+    def resume(self, cut: Cut, budget: Budget, shares: int) -> None:
+        """Go on with its search. The new result takes the old one's place, if it is finished."""
+        self.cuts.remove(cut)
+        count = len(self.done)
+        try:
+            self.run(cut.problem, budget, shares, resumed=cut)
+        finally:
+            if len(self.done) > count and (result := self.done.pop())._is_finished:
+                self.done[cut.place] = result
+
+    def _guidance(
+        self, result: ProblemResult, earlier: ProblemResult | None
+    ) -> tuple[list[Point], list[Times]]:
+        """What a search that learns should try first, and the results of similar problems.
+
+        Its order depends on its times, so to go on from an earlier run it repeats that first.
+        """
+        if not self.context.options.is_bayesian:
+            return [], []
+        known = (*self.done, *self.stored.values())
+        others = [each for each in known if each.values != result.values]
+        if earlier is None:
+            return [], nearest_times(result, others)
+        if not _is_unchanged(earlier, result):
+            return [], nearest_times(result, [earlier, *others])
+        return [Point.of(c.plan, c.config) for c in earlier.candidates], nearest_times(
+            result, others
+        )
 
     def _later_rounds(
         self,
@@ -146,10 +198,12 @@ class Tuner:
         self.done.append(result)  # first, as Ctrl-C may come while it is written
         self.done[-1] = self.context.store.record(result)
 
-    def _report(self, problem: Problem, candidate: Candidate | None, done: int, total: int) -> None:
+    def _report(
+        self, problem: Problem, index: int, candidate: Candidate | None, done: int, total: int
+    ) -> None:
         if (listener := self.context.options.progress) is not None:
-            index = len(self.done)  # a range may come back to a size
-            listener(Progress(problem, index, max(self.total, index + 1), done, total, candidate))
+            problems = max(self.total, index + 1)  # a range may come back to a size
+            listener(Progress(problem, index, problems, done, total, candidate))
 
     def _setup(self, state: _OpState, result: ProblemResult) -> ProblemSetup:
         options = self.context.options
@@ -184,6 +238,12 @@ class Tuner:
             return build.result()
         except CompileError as error:
             raise CompileError(f"the reference plan does not compile: {error}") from None
+
+
+def _is_unchanged(earlier: ProblemResult, result: ProblemResult) -> bool:
+    """Whether the outcomes of `earlier` are likely to be found in the results file."""
+    then, now = ((r.device.model, r._revision, r._source_digests) for r in (earlier, result))
+    return then == now
 
 
 def _choices(earlier: ProblemResult | None) -> list[Point]:

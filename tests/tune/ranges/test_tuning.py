@@ -91,10 +91,10 @@ def test_a_run_that_was_cut_short_resumes(best, op, tmp_path):
 
     options = {"device": best, "plan": ["narrow", "wide"], "results": tmp_path / "runs.db"}
     spent = kr.tune.tune(op, SIZES, budget=0.001, **options)
-    assert [(p.shape["n"], p.note) for p in spent.problems] == [
-        (10, None),
-        (40, "not reached within the budget"),
-    ]
+    first, last = spent.problems
+    assert first.best
+    assert (first.shape["n"], len(first.candidates) + first.untried) == (10, 2)
+    assert (last.shape["n"], last.note) == (40, "not reached within the budget")
     stopped = kr.tune.tune(op, SIZES, progress=interrupt, **options)
     assert stopped.interrupted
     assert [p.shape["n"] for p in stopped.problems if p.best] == [10, 40]

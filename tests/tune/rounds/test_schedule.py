@@ -48,6 +48,13 @@ def test_up_to_half_of_a_share_is_kept_for_the_later_rounds(clock, later_rounds_
     assert budget.share(3).ends == ends
 
 
+@pytest.mark.parametrize(("now", "finals_s", "count"), [(0, 5, 3), (88, 5, 2), (99, 0, 0)])
+def test_what_is_left_goes_to_as_many_as_it_can_help(clock, now, finals_s, count):
+    budget = Budget(100, clock)
+    clock.now, budget.after_screening_s = now, finals_s
+    assert budget.worthwhile_shares(3) == count
+
+
 def test_without_a_budget_there_is_no_end(clock):
     assert Budget(None, clock).share(3) == Share(math.inf, math.inf)
 

@@ -48,6 +48,7 @@ class Schedule:
         self._admitted = self._rejected = 0
         self._best_us: dict[str, float] = {}  # of each plan that has had a result
         self._is_closed = self._has_run = self._has_valid = False
+        self.is_overdue = False  # it was closed because its time was up
 
     def admit(self) -> None:
         self._admitted += 1
@@ -110,5 +111,6 @@ class Schedule:
         if self._clock() <= (self._share.ends if can_choose else self._share.budget_ends):
             return False
         if self._admitted or self._rejected > _MAX_LATE_REJECTIONS:
+            self.is_overdue |= self.is_open()
             self.close()
         return self._has_run

@@ -15,11 +15,11 @@ from kernelrig.plan.executable import environment, failed_guard
 from kernelrig.tune import reproduce
 from kernelrig.tune.budget import Share
 from kernelrig.tune.op_target import OpTarget
-from kernelrig.tune.plan_errors import PlanErrors
+from kernelrig.tune.plan_errors import PlanErrors, Stage
 from kernelrig.tune.results import Candidate, format_values
 from kernelrig.tune.rounds.context import RunContext
 from kernelrig.tune.rounds.schedule import Capacity, Schedule
-from kernelrig.tune.search import Point
+from kernelrig.tune.search import Point, Times
 from kernelrig.tune.workers.device_worker import DeviceWorker
 from kernelrig.tune.workers.messages import CompileFailure, Outcome, ProblemSetup
 from kernelrig.tune.workers.packed_function import Built
@@ -41,9 +41,9 @@ class _Job:
 class Screening:
     """Candidates pass from `_compiling` to `_queued` to `_running`, as the `Schedule` allows.
 
-    `recent` are the winners of other problems, which the search tries first. `entrants`, such as
-    an earlier run's winner, take part whatever the search, the limit and the budget. Unless it
-    `is_search`, only they do.
+    The search tries `first`, such as the winners of other problems, and may learn from `others`.
+    `entrants`, such as an earlier run's winner, take part whatever the search, the limit and the
+    budget. Unless it `is_search`, only they do. It goes on from the candidates `so_far`.
     """
 
     def __init__(
@@ -54,7 +54,9 @@ class Screening:
         setup: ProblemSetup,
         share: Share,
         *,
-        recent: Sequence[Point],
+        first: Sequence[Point],
+        others: Sequence[Times],
+        so_far: Sequence[Candidate],
         entrants: Sequence[Point],
         is_search: bool = True,
     ) -> None:
@@ -65,14 +67,15 @@ class Screening:
             raise ArgumentError(
                 f"the constraints of {problem.op.name} leave no configuration{pinned}"
             )
-        self._total = min(sum(space.size for space in spaces.values()), options.limit or 2**62)
-        self._search = options.search_of(spaces, recent)
+        self._size = min(sum(space.size for space in spaces.values()), 2**62)
+        self._total = min(self._size, options.limit or self._size)
+        self._search = options.search_of(spaces, first, others)
         self._schedule = Schedule(
             Capacity(context.device.kind, workers.device_count, workers.compiler_count),
             share,
             limit=options.limit,
             learns=self._search.learns,
-            first_plan=recent[0].plan if recent else None,
+            first_plan=first[0].plan if first else None,
             functions=target.functions,
         )
         self._share, self._errors = share, PlanErrors(spaces)
@@ -88,14 +91,32 @@ class Screening:
         self._evaluated: set[str] = set()  # in this run, so not to be marked as cached
         self._preparing: Future[Any] | None = None
         self._datasets = list(typing.get_args(Kind))  # that the audit will need
-        self._is_exhausted = False
+        self._is_exhausted = self._has_dropped = False
+        self._resumed = {Point.of(each.plan, each.config) for each in so_far}
+        for candidate in so_far:
+            if candidate.plan_digest or candidate.status != "skipped":
+                self._schedule.admit()
+            self._add(candidate)
+            # The rest of a plan's configurations cannot show that all of them fail.
+            for stage in typing.get_args(Stage):
+                self._errors.passed(Point.of(candidate.plan, candidate.config), stage)
+
+    @property
+    def untried(self) -> int:
+        """The most candidates that the budget kept from being tried."""
+        if not (self._schedule.is_overdue or self._has_dropped):
+            return 0
+        tried = sum(each.status != "skipped" for each in self.candidates)
+        return max(min(self._size - len(self.candidates), self._total - tried), 0)
 
     def run(self, report: Callable[[Candidate | None, int, int], None]) -> None:
         """`report(candidate, done, total)` is called at the start, and as each candidate ends."""
-        report(None, reported := 0, self._total)
+        report(None, reported := len(self.candidates), self._total)
         for point in self._entrants:
-            self._start(point)
+            if point not in self._resumed:
+                self._start(point)
         while True:
+            self._dispatch()  # first too, so that the device has work while the search thinks
             self._draw()
             self._dispatch()
             self._use_idle_device()
@@ -125,6 +146,7 @@ class Screening:
         return pending
 
     def _drop_waiting(self) -> None:
+        self._has_dropped |= any(point not in self._entrants for point in self._waiting())
         self._compiling = [each for each in self._compiling if each[0] in self._entrants]
         self._queued = {
             key: job
@@ -143,6 +165,8 @@ class Screening:
             if (point := self._search.ask()) is None:
                 self._is_exhausted = True
                 schedule.close()
+            elif point in self._resumed:
+                continue
             elif point in self._entrants or self._start(point):
                 schedule.admit()
             else:
@@ -268,7 +292,11 @@ class Screening:
             _source_digest=job.source_digest if job else None,
             can_ship=point.plan not in self._target.functions,
         )
+        self._add(candidate)
+
+    def _add(self, candidate: Candidate) -> None:
         self.candidates.append(candidate)
-        if not is_guarded:
-            self._schedule.record(point.plan, candidate.time_us, ran=bool(job), valid=is_valid)
-        self._search.tell(point, candidate.time_us)
+        plan, time_us, ran = candidate.plan, candidate.time_us, bool(candidate.plan_digest)
+        if not (is_guarded := candidate.status == "skipped" and not ran):
+            self._schedule.record(plan, time_us, ran=ran, valid=candidate.status == "ok")
+        self._search.tell(Point.of(plan, candidate.config), time_us, skipped=is_guarded)
