@@ -1,12 +1,42 @@
-"""Checking what `@op.plan` and `@op.candidate` are given."""
+"""Checking what `kr.Op` and its decorators are given."""
 
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from kernelrig import backends as known_backends
 from kernelrig.errors import ArgumentError, unknown
+from kernelrig.ops.arguments import plain_values
+from kernelrig.ops.configs import Configs, split_configs
+from kernelrig.ops.planner import Sources
 from kernelrig.ops.user_code import UserFunction, name_of
+from kernelrig.plan.interface import Interface
+from kernelrig.plan.terms import Value
+
+
+def known_names(interface: Interface, *roles: str) -> list[str]:
+    """What a function of the op may ask for: its numbers, and the arrays with those `roles`."""
+    return [
+        *interface.sizes,
+        *interface.statics,
+        *(name for name in interface.stride_symbols if name.isidentifier()),
+        *(spec.name for spec in interface.scalars),
+        *(spec.name for spec in interface.arrays if spec.role in roles),
+    ]
+
+
+def refuse_positional(decorator: str, given: Sequence[object]) -> None:
+    if given:
+        raise ArgumentError(f"write @op.{decorator}() with its parentheses, and keywords only")
+
+
+def checked_source(source: Sources | None) -> Sources | None:
+    if isinstance(source, list | tuple):
+        raise ArgumentError("source= is one file, or one for each back end: {'cuda': 'k.cu', ...}")
+    for backend in source if isinstance(source, Mapping) else ():
+        if backend not in known_backends.NAMES:
+            raise unknown("back end", backend, known_backends.NAMES)
+    return source
 
 
 def check_devices(
@@ -22,15 +52,37 @@ def check_devices(
         raise unknown("kind of device", kind, ("cpu", "gpu"))
 
 
-def check_constraints(decorator: str, constraints: Sequence[Any], telltales: set[str]) -> None:
-    """No constraint asks for one of the `telltales`, so what does is the decorated function."""
+def search_space(
+    decorator: str,
+    interface: Interface,
+    constraints: Sequence[Callable[..., object] | Configs],
+    tunables: Mapping[str, Sequence[Value]],
+    body_names: set[str],
+) -> tuple[dict[str, tuple[Value, ...]], tuple[UserFunction, ...], tuple[dict[str, Value], ...]]:
+    """Each tunable's values, the constraints, and the configurations from `kr.configs`.
+
+    Only the decorated function takes one of `body_names`. If a constraint does, it is that
+    function, under a decorator that lacks its parentheses.
+    """
+    configs, rules = split_configs(constraints, tunables)
+    choices = configs.tunables()
+    choices |= {name: plain_values(name, values) for name, values in tunables.items()}
+    if clash := set(choices) & set(known_names(interface, "in", "out", "inout")):
+        raise ArgumentError(f"{min(clash)!r} is both a tunable and an argument, size or static")
+    _check_constraints(decorator, rules, body_names)
+    known = [*choices, *known_names(interface), "device"]
+    own = (UserFunction.of(rule, known, 0, interface.optional) for rule in rules)
+    return choices, (*configs.constraints(), *own), configs.listed
+
+
+def _check_constraints(decorator: str, constraints: Sequence[Any], body_names: set[str]) -> None:
     for constraint in constraints:
         if not callable(constraint):
             raise ArgumentError(
                 "tunables are keywords and constraints are functions, as in "
                 f"@op.{decorator}(lambda BLOCK: BLOCK < 99, BLOCK=[64, 128]), got {constraint!r}"
             )
-        if telltales.intersection(inspect.signature(constraint).parameters):
+        if body_names.intersection(inspect.signature(constraint).parameters):
             raise ArgumentError(f"write @op.{decorator}() with its parentheses")
 
 

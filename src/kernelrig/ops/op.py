@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import math
-import sys
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal, Never, TypeVar
 
-from kernelrig import backends as known_backends
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops import declarations
-from kernelrig.ops.arguments import Argument, Statics, interface_of, plain_config, plain_values
+from kernelrig.ops.arguments import Argument, Statics, interface_of, plain_config
 from kernelrig.ops.built import BuiltOp
-from kernelrig.ops.configs import Configs, split_configs
-from kernelrig.ops.imports import is_installed
+from kernelrig.ops.configs import Configs
+from kernelrig.ops.op_files import callers_file, folder_of, running_file
 from kernelrig.ops.planner import Sources
 from kernelrig.ops.reference import Criteria, Reference, Validator, before_update
 from kernelrig.ops.tracing import Algorithm
@@ -48,8 +44,8 @@ class Op:
     ) -> None:
         self.name = name
         self._interface = interface_of(name, args, static or {})
-        self._source, self._file = _checked(source), _callers_file()
-        self._folder = _folder_of(self._file)
+        self._source, self._file = declarations.checked_source(source), callers_file()
+        self._folder = folder_of(self._file)
         self._entry_file = self._file  # what a command line must name to get this op
         self._algorithms: dict[str, Algorithm] = {}
         self._criteria = Criteria(self._interface)
@@ -57,18 +53,8 @@ class Op:
     def __repr__(self) -> str:
         return f"<Op {self.name}>"
 
-    def _numbers(self) -> list[str]:
-        interface = self._interface
-        strides = [name for name in interface.stride_symbols if name.isidentifier()]
-        return [
-            *interface.sizes,
-            *interface.statics,
-            *strides,
-            *(s.name for s in interface.scalars),
-        ]
-
     def _names(self, *roles: str) -> list[str]:
-        return self._numbers() + [a.name for a in self._interface.arrays if a.role in roles]
+        return declarations.known_names(self._interface, *roles)
 
     def _user_function(
         self, function: Callable[..., Any], known: list[str], skip: int = 0
@@ -92,13 +78,15 @@ class Op:
         """
         names = self._names("in", "out", "inout")
         declarations.check_devices(backends, archs, kind)
-        choices, checks, listed = self._space("plan", constraints, tunables, {"p"} - {*names})
-        folder = self._folder if source is None else _folder_of(_callers_file())
+        choices, checks, listed = declarations.search_space(
+            "plan", self._interface, constraints, tunables, {"p"} - {*names}
+        )
+        folder = self._folder if source is None else folder_of(callers_file())
         where = tuple(backends or ()), tuple(archs or ()), kind
 
         def add(function: Function) -> Function:
             traced = self._user_function(function, [*names, *choices], skip=1)
-            own = _checked(source) or self._source
+            own = declarations.checked_source(source) or self._source
             self._add(
                 Algorithm(name_of(function), traced, own, folder, choices, checks, *where, listed)
             )
@@ -124,7 +112,9 @@ class Op:
             raise unknown("kind of candidate", on, ("numpy", "torch"))
         declarations.check_devices(backends, archs, kind)
         arrays = {spec.name for spec in self._interface.arrays}
-        choices, checks, listed = self._space("candidate", constraints, tunables, arrays)
+        choices, checks, listed = declarations.search_space(
+            "candidate", self._interface, constraints, tunables, arrays
+        )
         where = tuple(backends or ()), tuple(archs or ()), kind
 
         def add(function: Function) -> Function:
@@ -137,28 +127,8 @@ class Op:
 
         return add
 
-    def _space(
-        self,
-        decorator: str,
-        constraints: Sequence[Callable[..., object] | Configs],
-        tunables: Mapping[str, Sequence[Value]],
-        telltales: set[str],
-    ) -> tuple[
-        dict[str, tuple[Value, ...]], tuple[UserFunction, ...], tuple[dict[str, Value], ...]
-    ]:
-        """Each tunable's values, the constraints, and the configurations from `kr.configs`."""
-        configs, rules = split_configs(constraints, tunables)
-        choices = configs.tunables()
-        choices |= {name: plain_values(name, values) for name, values in tunables.items()}
-        if clash := set(choices) & set(self._names("in", "out", "inout")):
-            raise ArgumentError(f"{min(clash)!r} is both a tunable and an argument, size or static")
-        declarations.check_constraints(decorator, rules, telltales)
-        known = [*choices, *self._numbers(), "device"]
-        checks = (*configs.constraints(), *(self._user_function(c, known) for c in rules))
-        return choices, checks, configs.listed
-
     def _add(self, algorithm: Algorithm) -> None:
-        self._entry_file = _running_file() or self._entry_file
+        self._entry_file = running_file() or self._entry_file
         earlier = self._algorithms.get(algorithm.name)
         # A notebook's cell may run again, but in a file the first plan would be lost unseen.
         if earlier and earlier.function.filename == algorithm.function.filename == str(self._file):
@@ -181,7 +151,7 @@ class Op:
         `mismatches` is how many may fail that, or below 1, what fraction. A masked element
         (`np.ma`) may hold anything.
         """
-        _refuse_positional("reference", misplaced)
+        declarations.refuse_positional("reference", misplaced)
         if on not in ("numpy", "torch", "plan"):
             raise unknown("kind of reference", on, ("numpy", "torch", "plan"))
         if not all(0 <= (bound or 0) < math.inf for bound in (rtol, atol, mismatches)):
@@ -209,7 +179,7 @@ class Op:
         The function asks for inputs, outputs and sizes, and for `x_before` beside a `kr.InOut` x.
         An AssertionError, or returning False, fails the candidate. Every validator is run.
         """
-        _refuse_positional("validator", misplaced)
+        declarations.refuse_positional("validator", misplaced)
         if on not in ("numpy", "torch"):
             raise unknown("kind of validator", on, ("numpy", "torch"))
         names = self._names("in", "out", "inout")
@@ -226,10 +196,10 @@ class Op:
 
     def inputs(self, *misplaced: Never) -> Callable[[Function], Function]:
         """Make inputs: `(rng, ...) -> dict` of arrays or pattern names. The others are random."""
-        _refuse_positional("inputs", misplaced)
+        declarations.refuse_positional("inputs", misplaced)
 
         def add(function: Function) -> Function:
-            self._criteria.inputs = self._user_function(function, ["rng", *self._numbers()])
+            self._criteria.inputs = self._user_function(function, ["rng", *self._names()])
             return function
 
         return add
@@ -238,7 +208,7 @@ class Op:
         self, *misplaced: Never, on: Literal["torch", "numpy"] = "numpy"
     ) -> Callable[[Function], Function]:
         """Name the library call to beat. It may ask for outputs, to write into them."""
-        _refuse_positional("baseline", misplaced)
+        declarations.refuse_positional("baseline", misplaced)
         if on not in ("numpy", "torch"):
             raise unknown("kind of baseline", on, ("numpy", "torch"))
 
@@ -252,20 +222,20 @@ class Op:
 
     def flops(self, *misplaced: Never) -> Callable[[Function], Function]:
         """Count a problem's floating-point operations, for TFLOP/s and the roofline."""
-        _refuse_positional("flops", misplaced)
+        declarations.refuse_positional("flops", misplaced)
 
         def add(function: Function) -> Function:
-            self._criteria.flops = self._user_function(function, self._numbers())
+            self._criteria.flops = self._user_function(function, self._names())
             return function
 
         return add
 
     def nbytes(self, *misplaced: Never) -> Callable[[Function], Function]:
         """Count the bytes that a problem must move, where that is not each argument once."""
-        _refuse_positional("nbytes", misplaced)
+        declarations.refuse_positional("nbytes", misplaced)
 
         def add(function: Function) -> Function:
-            self._criteria.nbytes = self._user_function(function, self._numbers())
+            self._criteria.nbytes = self._user_function(function, self._names())
             return function
 
         return add
@@ -337,35 +307,3 @@ class Problem:
             if any(defaults[name] != self.values[name] for name in own):
                 shown |= {name: self.values[name] for name in own}
         return shown
-
-
-def _refuse_positional(decorator: str, given: Sequence[object]) -> None:
-    if given:
-        raise ArgumentError(f"write @op.{decorator}() with its parentheses, and keywords only")
-
-
-def _checked(source: Sources | None) -> Sources | None:
-    if isinstance(source, list | tuple):
-        raise ArgumentError("source= is one file, or one for each back end: {'cuda': 'k.cu', ...}")
-    for backend in source if isinstance(source, Mapping) else ():
-        if backend not in known_backends.NAMES:
-            raise unknown("back end", backend, known_backends.NAMES)
-    return source
-
-
-def _callers_file() -> Path | None:
-    """The file two frames up. A notebook or a shell has none."""
-    path = Path(sys._getframe(2).f_globals.get("__file__", "."))
-    return path.resolve() if path.is_file() else None
-
-
-def _running_file() -> Path | None:
-    """The user's file whose top level is running now, even if through a helper module."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    top = next((frame for frame in frames if frame.f_code.co_name == "<module>"), None)
-    path = Path(top.f_globals.get("__file__", ".") if top else ".")
-    return path.resolve() if path.suffix == ".py" and not is_installed(str(path)) else None
-
-
-def _folder_of(file: Path | None) -> Path:
-    return file.parent if file else Path.cwd()

@@ -65,7 +65,7 @@ def problem_or_range(op: Op, shape: Mapping[str, object]) -> Problem | ProblemRa
             f"one size of a shape may be a range, got {' and '.join(ranges)}: "
             f"give a shape for each value of {others[0][0]} that matters"
         )
-    if name in op._numbers() and name not in op._interface.sizes:
+    if name in op._names() and name not in op._interface.sizes:
         raise ArgumentError(f"{name} cannot be a range: only a size that is not static can")
     if name not in op._interface.sizes:
         raise unknown(f"size of {op.name}", name, op._interface.sizes)
