@@ -71,7 +71,8 @@ def _known_archs() -> list[str]:
 def _target(unit: Unit) -> str:
     arch = cxx.cuda_target(unit)
     if re.sub("[af]$", "", arch) not in _known_archs():
-        raise Error(f"nvcc cannot compile for {arch}; it has: {', '.join(_known_archs())}")
+        listed = ", ".join(_known_archs())
+        raise Error(f"nvcc cannot compile for {unit.snapshot.arch or unit.arch}; it has: {listed}")
     return arch
 
 

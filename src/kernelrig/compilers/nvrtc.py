@@ -69,7 +69,7 @@ def _target(unit: Unit) -> str:
     match = re.fullmatch(r"sm_(\d+)[af]?", arch := cxx.cuda_target(unit))
     if match is None or int(match[1]) not in known:
         listed = ", ".join(f"sm_{number}" for number in known)
-        raise Error(f"NVRTC cannot compile for {arch}; it has: {listed}")
+        raise Error(f"NVRTC cannot compile for {unit.snapshot.arch or unit.arch}; it has: {listed}")
     return arch
 
 
