@@ -9,7 +9,10 @@ DEVICE_EXTRA := $(shell if nvidia-smi -L >/dev/null 2>&1; then echo $(CUDA_EXTRA
 	elif [ -e /dev/kfd ]; then echo hip; else echo cpu; fi)
 COMPILED := pyproject.toml setup.py $(wildcard src/kernelrig/launch/*.pxi src/kernelrig/launch/*.pyx)
 
-.PHONY: demo test lint
+# Tests in one file share their tuning runs, so a file stays on one worker.
+PYTEST := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -q -n 2 --dist loadfile
+
+.PHONY: demo test test-slow lint
 
 demo: $(VENV)/installed-$(DEVICE_EXTRA)
 	@$(BIN)/kernelrig devices
@@ -18,9 +21,11 @@ demo: $(VENV)/installed-$(DEVICE_EXTRA)
 	$(BIN)/kernelrig ship $(OUTPUT)/runs.db -o $(OUTPUT)/ops.krig
 	$(BIN)/python examples/demo_call.py $(OUTPUT)/ops.krig
 
-# Tests in one file share their tuning runs, so a file stays on one worker.
 test: lint
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -q -n 2 --dist loadfile
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(VENV)/installed-dev
+	$(PYTEST) -m slow
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

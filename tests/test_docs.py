@@ -29,6 +29,7 @@ def script_of(page):
     return "\n".join(steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if script_of(p)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     (tmp_path / "examples.py").write_text(script_of(page))

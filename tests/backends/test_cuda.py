@@ -30,6 +30,7 @@ def environment(tmp_path_factory):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cases", sorted(STAND_IN.glob("*_cases.py")), ids=lambda path: path.stem)
 def test_on_the_stand_in(environment, cases, tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", cases]

@@ -73,6 +73,7 @@ def run_cases(files, libraries, root, **environment):
     print(report)
 
 
+@pytest.mark.slow
 def test_the_whole_launch_path_on_the_stand_in(libraries, tmp_path):
     (tmp_path / "torch").mkdir()
     shutil.copy(STAND_IN / "torch_on_rocm.py", tmp_path / "torch" / "__init__.py")
@@ -85,6 +86,7 @@ def test_the_whole_launch_path_on_the_stand_in(libraries, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("framework", "name"), [("torch", "torch"), ("jax", "jax"), ("jax", "jit")]
 )

@@ -13,6 +13,8 @@ from kernelrig.compilers import cache, snapshot
 from kernelrig.compilers.unit import Unit, macros
 from kernelrig.launch.host_function import HostFunction
 
+pytestmark = pytest.mark.slow
+
 FUNCTIONS = r"""
     #include <cassert>
     #include <cstdio>

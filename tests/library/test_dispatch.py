@@ -13,6 +13,8 @@ import kernelrig as kr
 from kernelrig.library import dispatch
 from kernelrig.plan import call
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def lib(device):

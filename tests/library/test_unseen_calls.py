@@ -10,6 +10,8 @@ from portable import source
 import kernelrig as kr
 from kernelrig.memory.array import DeviceArray
 
+pytestmark = pytest.mark.slow
+
 KERNELS = source("""
 KERNEL reverse(GLOBAL const float* x, GLOBAL float* y, int n) {
     for (int i = 0; i < n; ++i) y[i] = x[n - 1 - i];

@@ -12,6 +12,8 @@ from kernelrig.report import write
 from kernelrig.tune.ranges.problems import RangeRecord, SizeRange
 from kernelrig.tune.ranges.tiles import Tiles
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "</script><img src=x onerror=alert(1)><b>&amp;{{7*7}}"
 QUIET = [
     "--disable-gpu",

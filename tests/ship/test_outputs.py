@@ -14,6 +14,8 @@ import kernelrig as kr
 from kernelrig.library import bundle
 from kernelrig.ship import ship
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def results(best):

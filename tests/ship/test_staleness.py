@@ -16,7 +16,7 @@ KERNEL = "KERNEL k(GLOBAL const float* x, GLOBAL float* y, int n) { if (ID < n) 
 # No test data gets near the limit, so both versions pass.
 UNFIXED, FIXED = KERNEL % "x[ID]", KERNEL % "fmin(x[ID], 1e30f)"
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*tuned with an older")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*tuned with an older")]
 
 
 def limited(code, *, named_in_plan=False):

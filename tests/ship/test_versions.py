@@ -8,6 +8,8 @@ import kernelrig as kr
 from kernelrig.ship import ship
 from kernelrig.tune.storage.store import Store
 
+pytestmark = pytest.mark.slow
+
 SOURCE = source("KERNEL add(GLOBAL float* x, float step, int n) { if (ID < n) x[ID] += step; }")
 
 

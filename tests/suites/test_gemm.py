@@ -12,6 +12,8 @@ from kernelrig.suites import BUILTINS, builtin, problems_of, read_workload
 from kernelrig.suites.gemm import op as gemm_op
 from kernelrig.testing import assert_valid
 
+pytestmark = pytest.mark.slow
+
 # Each costs a compilation, so the types are spread over the plans.
 VARIANTS = [
     ("tiled", "float32", {"MICRO": 8}),

@@ -9,6 +9,8 @@ from kernelrig.suites import builtin
 from kernelrig.suites.linear import by_numpy, by_torch
 from kernelrig.testing import assert_valid
 
+pytestmark = pytest.mark.slow
+
 FP8 = "float8_e4m3fn"
 ACTIVATIONS = {
     "none": lambda x: x,

@@ -4,6 +4,8 @@ import pytest
 from kernelrig.suites import builtin
 from kernelrig.testing import assert_valid
 
+pytestmark = pytest.mark.slow
+
 VARIANTS = [
     ("tiled", "uint32", {"ITEMS": 15}),
     ("tiled", "float32", {"ITEMS": 7}),

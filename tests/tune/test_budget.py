@@ -13,6 +13,8 @@ from kernelrig.tune.budget import Budget
 from kernelrig.tune.rounds import schedule, screening
 from kernelrig.tune.search import Point
 
+pytestmark = pytest.mark.slow
+
 HOUR = 3600
 
 

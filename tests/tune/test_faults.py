@@ -13,6 +13,8 @@ from tune.runs import OPS, command, copy_of_ops, edit, is_gone, started, wait_un
 import kernelrig as kr
 from kernelrig import tune
 
+pytestmark = pytest.mark.slow
+
 FAULTS = OPS / "faults.py"
 
 

@@ -16,6 +16,8 @@ import kernelrig as kr
 from kernelrig import tune
 from kernelrig.ship import ship
 
+pytestmark = pytest.mark.slow
+
 
 def tuned(folder, device, *more):
     words = "--shape", "n=1000", "--device", device.id, "--results", folder / "runs.db"

@@ -7,6 +7,8 @@ import shipped
 
 import kernelrig as kr
 
+pytestmark = pytest.mark.slow
+
 DELAYS = [0, *range(20_000, 20_008)]  # the first is far the fastest
 
 

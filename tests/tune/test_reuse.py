@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
 from tune.runs import OPS, command, copy_of_ops, edit, started
 
 from kernelrig.tune import load_results
 from kernelrig.tune.rounds import coverage
+
+pytestmark = pytest.mark.slow
 
 MULTIPLYING, ADDING = {"multiplying 32", "multiplying 64"}, {"adding 32", "adding 64"}
 

@@ -11,6 +11,8 @@ import pytest
 import kernelrig as kr
 from kernelrig import tune
 
+pytestmark = pytest.mark.slow
+
 op = kr.Op("smooth", args={"x": kr.In("float32", "n"), "y": kr.Out("float32", "n")})
 EXPECTED = {}
 

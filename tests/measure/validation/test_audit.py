@@ -10,6 +10,8 @@ from kernelrig.measure.timing.statistics import StoppingRule
 from kernelrig.measure.validation.fixture import Fixture
 from kernelrig.measure.validation.inputs import Data
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 #ifdef __OPENCL_VERSION__
 #define STATE __global

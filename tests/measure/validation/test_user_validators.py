@@ -6,6 +6,8 @@ from portable import source
 
 import kernelrig as kr
 
+pytestmark = pytest.mark.slow
+
 KERNELS = source("""
 KERNEL argsort(GLOBAL const int* x, GLOBAL int* order, int n, int bug) {
     int rank = 0;  // of two equal keys, the later comes first

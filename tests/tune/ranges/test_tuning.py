@@ -11,6 +11,8 @@ from tune.runs import OPS, command
 import kernelrig as kr
 from kernelrig.tune.workers.device_worker import DeviceWorker
 
+pytestmark = pytest.mark.slow
+
 STEPS, SIZES = OPS / "steps.py", {"n": range(10, 41)}
 
 

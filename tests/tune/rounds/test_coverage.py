@@ -10,6 +10,8 @@ from portable import source
 import kernelrig as kr
 from kernelrig.tune.rounds.probe_costs import ProbeCosts
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_probe_is_affordable_if_it_would_be_so_for_a_quadratic_op():
     costs = ProbeCosts(["m", "n"], {"m": 10, "n": 100}, 1e-4)

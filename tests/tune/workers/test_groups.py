@@ -14,6 +14,8 @@ import kernelrig as kr
 from kernelrig import tune
 from kernelrig.tune.workers import dask
 
+pytestmark = pytest.mark.slow
+
 LOOPBACK = "127.0.0.1"
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 

@@ -18,6 +18,8 @@ import kernelrig as kr
 from kernelrig.abi import tools
 from kernelrig.backends.traits import TRAITS
 
+pytestmark = pytest.mark.slow
+
 KERNEL = """
 KERNEL scale(GLOBAL const float* x, GLOBAL float* t, float a, int n) {
     if (ID < n) t[ID] = a * x[ID];
