@@ -128,8 +128,8 @@ def _macro_advice(unit: Unit, log: str) -> str:
         if line and _quotes(log, line, name, value):
             return (
                 f"{name} is passed as a macro, which breaks its declaration in `{line}`. Rename "
-                "one of the two, or leave the macro out and write its value in the kernel's name: "
-                f'p.launch(p.kernel(f"name<{{{name}}}>", defines={{}}), ...)\n'
+                "one of the two, or leave the macro out. In a plan it can still be a template "
+                f'argument: p.launch(p.kernel("name<{name}>", defines={{}}), ...)\n'
             )
     return ""
 

@@ -19,7 +19,7 @@ _DEFINITION = re.compile(
     r"\(((?:[^(){};]|\([^(){};]*\)){0,20000}+)\)\s*(?:noexcept\s*)?\{"
 )
 _SCOPE_EVENT = re.compile(r"\bnamespace\s+([\w:]+)\s*\{|[{}]")
-_TEMPLATE_HEAD = re.compile(r"\btemplate\s*<((?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*)>")
+TEMPLATE_HEAD = re.compile(r"\btemplate\s*<((?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*)>")
 
 
 class Function(NamedTuple):
@@ -32,14 +32,14 @@ class Function(NamedTuple):
         return " ".join(f"{self.name}{template}({self.parameters.strip()})".split())
 
 
-def _mentions(code: str, name: str) -> Iterator[re.Match[str]]:
+def mentions(code: str, name: str) -> Iterator[re.Match[str]]:
     # A pattern that starts with plain text is searched for much faster than one with `\b`.
     return re.finditer(rf"{re.escape(name)}\b(?<!\w.{{{len(name)}}})", code)
 
 
 def declaration(code: str, name: str) -> str | None:
     """The first line that declares `name` as a type, variable, parameter or function."""
-    for mention in _mentions(code, name):
+    for mention in mentions(code, name):
         start, end = mention.span()
         before = code[max(start - _CONTEXT_NCHARS, 0) : start].rsplit(None, 1)[-1:] or [""]
         after = code[end : end + _CONTEXT_NCHARS].lstrip()
@@ -77,7 +77,7 @@ def functions(code: str, name: str) -> list[Function]:
         head = re.split(
             r"[;{}]", code[max(match.start() - 10 * _CONTEXT_NCHARS, 0) : match.start()]
         )
-        template = _TEMPLATE_HEAD.search(head[-1])
+        template = TEMPLATE_HEAD.search(head[-1])
         qualified = "::".join([*_namespaces(code, match.start()), name])
         found.append(Function(qualified, template[1] if template else None, match[2]))
     return found
@@ -94,7 +94,7 @@ def parameter_names(code: str, name: str, count: int) -> tuple[str | None, ...]:
 
 
 def _definitions(code: str, name: str) -> Iterator[re.Match[str]]:
-    return filter(None, (_DEFINITION.match(code, each.start()) for each in _mentions(code, name)))
+    return filter(None, (_DEFINITION.match(code, each.start()) for each in mentions(code, name)))
 
 
 def _namespaces(code: str, position: int) -> list[str]:

@@ -4,7 +4,7 @@ import functools
 import math
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -102,6 +102,18 @@ def type_macros(defines: Mapping[str, object], backend: str) -> dict[str, object
         if isinstance(value, str) and value in _C_TYPES:
             written[name] = _C_TYPES[value][NAMES.index(backend)]
             written[f"{name}_{value}"] = 1
+    return written
+
+
+def template_arguments(
+    words: Iterable[str], constants: Mapping[str, object], snapshot: Snapshot, backend: str
+) -> dict[str, str]:
+    """The C++ for each of `words` that is a constant, or a type such as `float32`."""
+    written = {}
+    for word in words:
+        if word in constants or (word in _C_TYPES and not snapshot.may_declare(word)):
+            value = type_macros({word: constants.get(word, word)}, backend)[word]
+            written[word] = str(value).lower() if isinstance(value, bool) else _c_text(value)
     return written
 
 

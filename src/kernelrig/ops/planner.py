@@ -57,7 +57,7 @@ class Planner:
         self,
         interface: Interface,
         device: PlanDevice,
-        binary_of: Callable[[Sources | None, Mapping[str, object] | None], int],
+        kernel_of: Callable[[str, Sources | None, Mapping[str, object] | None], PlanKernel],
         on_step: Callable[[], None],
         constants: Values | None = None,
     ) -> None:
@@ -67,7 +67,7 @@ class Planner:
         self._triton_calls: dict[int, triton.Call] = {}  # by the index of the step
         self._scalars = {spec.name: spec.dtype for spec in interface.scalars}
         self._read_only = {spec.name for spec in interface.arrays if spec.role == "in"}
-        self._binary_of, self._on_step = binary_of, on_step
+        self._kernel_of, self._on_step = kernel_of, on_step
         self._guards: list[Term] = []
         self._scratch: list[model.Scratch] = []
         self._steps: list[model.Step] = []
@@ -111,15 +111,16 @@ class Planner:
     ) -> PlanKernel:
         """A kernel for `launch`, or a function for `call`.
 
-        `defines` replace the macros of the tunables and statics.
+        `defines` replace the macros of the tunables and statics. Any of these may be a template
+        argument in `name`, as in `k<T, BM>`.
         """
-        return PlanKernel(name, self._binary_of(source, defines))
+        return self._kernel_of(name, source, defines)
 
     def symbol(self, name: str, kernel: PlanKernel | None = None) -> model.Symbol:
         """A `__constant__` or `__device__` variable of the plan's source, or of `kernel`'s."""
         if not TRAITS[self.device.backend].has_symbols:
             raise ArgumentError("OpenCL has no p.symbol: pass the array as a __constant pointer")
-        return model.Symbol(kernel.binary if kernel else self._binary_of(None, None), name)
+        return model.Symbol((kernel or self.kernel(name)).binary, name)
 
     def launch(
         self,

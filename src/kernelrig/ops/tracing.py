@@ -12,13 +12,14 @@ from kernelrig.abi import targets
 from kernelrig.abi.dtypes import dtype_of, kind_of
 from kernelrig.abi.signature import digest_of
 from kernelrig.backends import NAMES
+from kernelrig.compilers import templates
 from kernelrig.compilers.snapshot import Snapshot
 from kernelrig.compilers.source import Source, backends_of, source_of
-from kernelrig.compilers.unit import SourceReader, Unit, type_macros
+from kernelrig.compilers.unit import SourceReader, Unit, template_arguments, type_macros
 from kernelrig.errors import ArgumentError, OpError, unknown
 from kernelrig.ops import triton
 from kernelrig.ops.facts import Facts
-from kernelrig.ops.planner import PlanDevice, Planner, Sources
+from kernelrig.ops.planner import PlanDevice, PlanKernel, Planner, Sources
 from kernelrig.ops.unused_tunables import warn_of_unused
 from kernelrig.ops.user_code import UserFunction
 from kernelrig.ops.views import PlanArray
@@ -106,12 +107,14 @@ class Trace:
     places: tuple[str, ...]  # the file and line of each step
     # By index, the steps that `Build` completes once their kernels are compiled.
     triton_launches: dict[int, triton.Launch] = field(default_factory=dict)
+    template_arguments: frozenset[str] = frozenset()  # the constants written into kernels' names
 
     @property
     def passed_names(self) -> set[str]:
-        """Of the macros that its sources get, and the constants that fill Triton's arguments."""
+        """Of the constants that are macros, template arguments or Triton's arguments."""
         filled = (name for each in self.triton_launches.values() for name in each.call.filled)
-        return {*filled, *(name for unit in self.units for name in unit.defines)}
+        macros = (name for unit in self.units for name in unit.defines)
+        return {*filled, *macros, *self.template_arguments}
 
     @property
     def source_digest(self) -> str:
@@ -148,24 +151,34 @@ class Tracer:
         places: list[str] = []
         declared = {name: statics[name] for name in self.interface.declared_statics}
 
-        def binary_of(source: Sources | None, defines: Mapping[str, object] | None) -> int:
+        constants = {**declared, **config}
+        in_names: set[str] = set()
+
+        def kernel_of(
+            name: str, source: Sources | None, defines: Mapping[str, object] | None
+        ) -> PlanKernel:
             chosen = self._source(source or algorithm.source)
-            wanted = {**declared, **config} if defines is None else defines
-            typed = type_macros(wanted, self.device.backend)
-            build = self._reader.read(chosen, algorithm.folder, typed)
-            if build not in builds:
-                builds.append(build)
-            return builds.index(build)
+            typed = type_macros(constants if defines is None else defines, self.device.backend)
+            taken, macros = self._reader.read(chosen, algorithm.folder, typed)
+            macros = templates.without_parameters(macros, taken)
+            if (taken, macros) not in builds:
+                builds.append((taken, macros))
+            # The compiler expands those that are macros.
+            words = {*templates.words_in_arguments(name)} - macros.keys()
+            known = {**constants, **(defines or {})}
+            values = template_arguments(words, known, taken, self.device.backend)
+            in_names.update(values)
+            return PlanKernel(templates.with_arguments(name, values), builds.index((taken, macros)))
 
         def on_step() -> None:
             caller = sys._getframe(3)  # on_step, Planner._add, Planner.launch, the plan
             places.append(f"{caller.f_code.co_filename}:{caller.f_lineno}")
 
-        planner = Planner(self.interface, self.device, binary_of, on_step, declared | dict(config))
+        planner = Planner(self.interface, self.device, kernel_of, on_step, constants)
         algorithm.function({**self._symbolic(statics), **config}, planner)
         plan = planner._plan()
         units = (self._unit(plan, places, index, *build) for index, build in enumerate(builds))
-        trace = Trace(plan, tuple(units), tuple(places))
+        trace = Trace(plan, tuple(units), tuple(places), template_arguments=frozenset(in_names))
         return self._with_triton(trace, planner._triton_calls) if planner._triton_calls else trace
 
     def _with_triton(self, trace: Trace, calls: Mapping[int, triton.Call]) -> Trace:
@@ -183,7 +196,8 @@ class Tracer:
             units.setdefault(key := launch.unit.key(), launch.unit)
             steps[index] = replace(steps[index], binary=len(trace.units) + [*units].index(key))
         plan = replace(trace.plan, guards=tuple(guards), steps=tuple(steps))
-        return Trace(plan, (*trace.units, *units.values()), trace.places, launches)
+        all_units = (*trace.units, *units.values())
+        return Trace(plan, all_units, trace.places, launches, trace.template_arguments)
 
     def _unit(
         self,
