@@ -13,7 +13,10 @@ from tune.runs import OPS, command, copy_of_ops, edit, is_gone, started, wait_un
 import kernelrig as kr
 from kernelrig import tune
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:nothing uses the tunable UNUSED "),
+]
 
 FAULTS = OPS / "faults.py"
 

@@ -72,6 +72,7 @@ def huge():
     return op
 
 
+@pytest.mark.filterwarnings("ignore:nothing uses the tunable T")
 def test_a_seed_fixes_a_random_sample(huge, best):
     results = tune.tune(
         huge, [{"n": 64}], device=best, search="random", max_candidates=5, seed=7, timeout=1e9
@@ -83,6 +84,7 @@ def test_a_seed_fixes_a_random_sample(huge, best):
 
 
 @pytest.mark.parametrize("n", [64, 1], ids=["valid", "all skipped"])
+@pytest.mark.filterwarnings("ignore:nothing uses the tunable T")
 def test_a_budget_ends_a_search_of_a_trillion(huge, best, n):
     first, second = tune.tune(huge, [{"n": n}, {"n": 128}], device=best, budget=0.01).problems
     assert first.candidates

@@ -14,7 +14,10 @@ import kernelrig as kr
 from kernelrig import tune
 from kernelrig.tune.workers import dask
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:nothing uses the tunable UNUSED "),
+]
 
 LOOPBACK = "127.0.0.1"
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
