@@ -16,6 +16,7 @@ from kernelrig.plan.interface import Interface
 from kernelrig.plan.terms import Value, Values
 from kernelrig.tune.ranges.problems import RangeRecord
 from kernelrig.tune.ranges.results import RangeResult
+from kernelrig.tune.search import Point
 
 Status: TypeAlias = Literal[
     "ok", "skipped", "compile_error", "wrong", "out_of_bounds", "crashed", "timeout"
@@ -61,6 +62,10 @@ class Candidate(msgspec.Struct, frozen=True):
     def identity(self) -> Identity:
         """Equal for configurations that run the same plan on the same binaries."""
         return self.plan_digest, self.binaries
+
+    @property
+    def _point(self) -> Point:
+        return Point.of(self.plan, self.config)
 
     @property
     def failed(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from kernelrig.plan.terms import Value
 from kernelrig.tune.results import ProblemResult
-from kernelrig.tune.search import Point, Times
+from kernelrig.tune.search import Times
 
 _NEAREST = 4
 _UNLIKE = math.log(16)  # two values that are not sizes count as sizes in this ratio
@@ -25,7 +25,7 @@ def nearest_times(problem: ProblemResult, others: Iterable[ProblemResult]) -> li
 
     # What a guard skipped says nothing about another problem.
     return [
-        {Point.of(c.plan, c.config): c.time_us for c in each.candidates if c.status != "skipped"}
+        {c._point: c.time_us for c in each.candidates if c.status != "skipped"}
         for each in heapq.nsmallest(_NEAREST, alike, key=distance)
     ]
 

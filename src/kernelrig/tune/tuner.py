@@ -4,7 +4,7 @@ import functools
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,8 +18,8 @@ from kernelrig.tune.budget import Budget
 from kernelrig.tune.op_target import OpTarget
 from kernelrig.tune.options import Progress
 from kernelrig.tune.results import Candidate, ProblemResult, Revision
-from kernelrig.tune.rounds import coverage, finals, guard_advice
-from kernelrig.tune.rounds.audits import Audits
+from kernelrig.tune.rounds import after_screening, finals, guard_advice
+from kernelrig.tune.rounds.after_screening import Screened
 from kernelrig.tune.rounds.context import RunContext
 from kernelrig.tune.rounds.screening import Screening
 from kernelrig.tune.search import Point, Times
@@ -33,11 +33,6 @@ from kernelrig.tune.workers.pickling import pickled_criteria
 _METHOD = 2  # raise it whenever validation or timing could give another answer
 _RECENT_WINNERS = 8
 _MAKER = f"kernelrig {VERSION} on {sys.implementation.cache_tag}"
-
-# From the result of screening, and that of an earlier run, to the problem's result.
-LaterRounds: TypeAlias = Callable[
-    [Problem, ProblemSetup, ProblemResult, ProblemResult | None], ProblemResult
-]
 
 
 class Cut(NamedTuple):
@@ -82,10 +77,14 @@ class Tuner:
         *,
         entrants: Sequence[Point] = (),
         is_search: bool = True,
-        later_rounds: LaterRounds | None = None,
+        later_rounds: Callable[[Screened], ProblemResult] | None = None,
         resumed: Cut | None = None,
     ) -> ProblemResult:
-        """It gets one of so many `shares` of `budget`. `entrants` take part whatever that is."""
+        """Tune `problem` in one of `shares` equal parts of the time that `budget` has left.
+
+        `entrants` are tried even if that time is up; unless it `is_search`, only they are.
+        A range gives `later_rounds` of its own, in the place of `after_screening.run`.
+        """
         context, op = self.context, problem.op
         result = ProblemResult(
             op._interface,
@@ -116,7 +115,7 @@ class Tuner:
             first=[*first, *state.recent_winners],
             others=others,
             so_far=resumed.so_far if resumed else (),
-            entrants=list(dict.fromkeys([*_choices(earlier), *entrants])),
+            entrants=list(dict.fromkeys([*after_screening.stored_choices(earlier), *entrants])),
             is_search=is_search,
         )
         place = resumed.place if resumed else len(self.done)
@@ -124,7 +123,8 @@ class Tuner:
             screening.run(functools.partial(self._report, problem, place))
             result = replace(result, candidates=tuple(screening.candidates))
             start = time.monotonic()
-            result = (later_rounds or self._later_rounds)(problem, setup, result, earlier)
+            finish = later_rounds or functools.partial(after_screening.run, context)
+            result = finish(Screened(problem, setup, result, earlier))
             budget.after_screening_s = time.monotonic() - start
             if is_search and not budget.is_spent():
                 guard_advice.advise(context, state.target, result)
@@ -136,7 +136,7 @@ class Tuner:
             self._keep(replace(result, candidates=so_far, note="interrupted"))
             raise
         if result.best is not None:
-            winners = [Point.of(result.best.plan, result.best.config), *state.recent_winners]
+            winners = [result.best._point, *state.recent_winners]
             state.recent_winners = list(dict.fromkeys(winners))[:_RECENT_WINNERS]
         if untried := screening.untried:
             tried = len(screening.candidates)
@@ -174,25 +174,7 @@ class Tuner:
             return [], nearest_times(result, others)
         if not _is_unchanged(earlier, result):
             return [], nearest_times(result, [earlier, *others])
-        return [Point.of(c.plan, c.config) for c in earlier.candidates], nearest_times(
-            result, others
-        )
-
-    def _later_rounds(
-        self,
-        problem: Problem,
-        setup: ProblemSetup,
-        result: ProblemResult,
-        earlier: ProblemResult | None,
-    ) -> ProblemResult:
-        context, winner = self.context, _choices(earlier)[:1]
-        audits = Audits(context, problem, setup)
-        candidates, baseline = finals.run_finals(
-            context, problem, setup, audits, result.candidates, winner
-        )
-        if context.options.probed:
-            candidates = coverage.probe(context, problem, setup, audits, candidates)
-        return replace(result, candidates=tuple(candidates), baseline=baseline)
+        return [each._point for each in earlier.candidates], nearest_times(result, others)
 
     def _keep(self, result: ProblemResult) -> None:
         self.done.append(result)  # first, as Ctrl-C may come while it is written
@@ -244,12 +226,3 @@ def _is_unchanged(earlier: ProblemResult, result: ProblemResult) -> bool:
     """Whether the outcomes of `earlier` are likely to be found in the results file."""
     then, now = ((r.device.model, r._revision, r._source_digests) for r in (earlier, result))
     return then == now
-
-
-def _choices(earlier: ProblemResult | None) -> list[Point]:
-    """The best plan of an earlier run of a problem, its fallbacks, and a faster function."""
-    candidates = earlier._shippable().candidates if earlier else ()
-    chosen = [*candidates[:1], *(each for each in candidates[1:] if each.coverage)]
-    if earlier and earlier.best and not earlier.best.can_ship:
-        chosen.append(earlier.best)
-    return [Point.of(each.plan, each.config) for each in chosen]

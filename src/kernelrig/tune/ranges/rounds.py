@@ -20,15 +20,12 @@ from kernelrig.tune.ranges.survey import contenders
 from kernelrig.tune.ranges.tiles import Tiles, needs_multiples, tiles_of
 from kernelrig.tune.results import Candidate, Identity, ProblemResult
 from kernelrig.tune.rounds import coverage, finals
+from kernelrig.tune.rounds.after_screening import Screened
 from kernelrig.tune.rounds.audits import Audits
 from kernelrig.tune.rounds.context import RunContext
 from kernelrig.tune.search import Point
 from kernelrig.tune.storage.known_failures import is_fault
 from kernelrig.tune.workers.messages import Outcome, ProblemSetup
-
-
-def point_of(candidate: Candidate) -> Point:
-    return Point.of(candidate.plan, candidate.config)
 
 
 def _timed_plans(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -63,32 +60,27 @@ class RangeRounds:
         usable = self._usable(result.candidates)
         if (winner := next((c for c in usable if c.identity in self._known), None)) is None:
             return None
-        self._sampled |= {point_of(each): each.identity for each in usable}
+        self._sampled |= {each._point: each.identity for each in usable}
         times_us = {
-            point_of(c): (winner if c.tied and winner.tied else c).time_us or 0 for c in usable
+            c._point: (winner if c.tied and winner.tied else c).time_us or 0 for c in usable
         }
         size = int(result.values[self._sizes.size])
-        return Sample(size, point_of(winner), times_us, result.baseline_us)
+        return Sample(size, winner._point, times_us, result.baseline_us)
 
-    def run(
-        self,
-        problem: Problem,
-        setup: ProblemSetup,
-        result: ProblemResult,
-        earlier: ProblemResult | None,
-    ) -> ProblemResult:
-        """`result` has what screening found, and `earlier` is from an earlier run."""
+    def run(self, visit: Screened) -> ProblemResult:
+        """The result of a size, with the candidates of this visit and of those before it."""
+        problem, setup, result, earlier = visit.problem, visit.setup, visit.result, visit.earlier
         size = int(problem.values[self._sizes.size])
         is_repeat = size not in self._screened and _repeats(setup, result, earlier)
         screened = self._screened.setdefault(size, {})
-        screened.update((point_of(each), each) for each in result.candidates)
+        screened.update((each._point, each) for each in result.candidates)
         before = earlier._shippable().candidates if earlier else ()
         if not self._known or any(each.coverage for each in before[1:]):
             self._thorough.add(size)
         is_thorough = size in self._thorough
         repeated = self._resume(earlier.candidates) if earlier and is_repeat else set()
         audits = Audits(self._context, problem, setup, {} if is_thorough else self._passed)
-        winner = [point_of(each) for each in before[:1] if each.identity not in self._unfit]
+        winner = [each._point for each in before[:1] if each.identity not in self._unfit]
         candidates = list(screened.values())
         while True:
             self._unfit.update(each.identity for each in candidates if is_fault(each))
@@ -135,7 +127,7 @@ class RangeRounds:
     ) -> set[Identity]:
         usable = self._usable(candidates) or _timed_plans(candidates)
         times_us = {each.identity: each.time_us or 0 for each in usable}
-        always = {c.identity for c in candidates if not c.can_ship or point_of(c) in winner}
+        always = {c.identity for c in candidates if not c.can_ship or c._point in winner}
         return always | contenders(times_us, () if is_thorough else self._known)
 
     def _probe(

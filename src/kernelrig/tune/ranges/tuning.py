@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kernelrig.tune.budget import Budget
 from kernelrig.tune.ranges.problems import ProblemRange
-from kernelrig.tune.ranges.rounds import RangeRounds, point_of
+from kernelrig.tune.ranges.rounds import RangeRounds
 from kernelrig.tune.ranges.survey import Survey, Visit
 from kernelrig.tune.results import ProblemResult
 from kernelrig.tune.search import Point
@@ -58,7 +58,7 @@ class RangeTuner:
 
     def _visit(self, visit: Visit[Point], budget: Budget, shares: int) -> None:
         earlier = self._earlier.pop(visit.size, None)
-        resumed = [point_of(c) for c in (earlier.candidates if earlier else ()) if c.plan_digest]
+        resumed = [c._point for c in (earlier.candidates if earlier else ()) if c.plan_digest]
         result = self._tuner.run(
             self._problems.at(visit.size),
             budget,
@@ -68,4 +68,4 @@ class RangeTuner:
             later_rounds=self._rounds.run,
         )
         sample = self._rounds.sample_of(result) if result._is_finished else None
-        self._survey.tell(visit, map(point_of, result.candidates), sample)
+        self._survey.tell(visit, (each._point for each in result.candidates), sample)

@@ -9,7 +9,6 @@ from kernelrig.ops.op import Problem
 from kernelrig.tune import reproduce
 from kernelrig.tune.results import Candidate, Identity
 from kernelrig.tune.rounds.context import RunContext
-from kernelrig.tune.search import Point
 from kernelrig.tune.workers.device_worker import DeviceWorker
 from kernelrig.tune.workers.messages import Outcome, ProblemSetup
 
@@ -63,14 +62,16 @@ class Audits:
         if outcome.status == "ok":
             warnings = tuple(dict.fromkeys(candidate.warnings + outcome.warnings))
             return replace(candidate, warnings=warnings, _is_audited=True)
-        point = Point.of(candidate.plan, candidate.config)
+        command = reproduce.command(
+            self._problem, candidate._point, context.device, context.options
+        )
         return replace(
             candidate,
             status=outcome.status,
             detail=outcome.detail,
             timing=None,
             cached=candidate.cached and candidate.identity not in self._run_now,
-            reproduce=reproduce.command(self._problem, point, context.device, context.options),
+            reproduce=command,
             finalist=False,
             tied=False,
             warnings=(),

@@ -67,7 +67,7 @@ def choose_finalists(
     pool = clean or warned
     limit_us = min((each.time_us or 0 for each in pool), default=math.inf) * margin
     near = {each.identity: each for each in pool if (each.time_us or 0) <= limit_us}
-    stored = {c.identity: c for c in pool if Point.of(c.plan, c.config) in stored_winner}
+    stored = {c.identity: c for c in pool if c._point in stored_winner}
     return dict(list(near.items())[:_FINALISTS]) | stored
 
 

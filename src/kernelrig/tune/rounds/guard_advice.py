@@ -9,13 +9,12 @@ from kernelrig.plan.executable import environment
 from kernelrig.tune.op_target import OpTarget
 from kernelrig.tune.results import ProblemResult
 from kernelrig.tune.rounds.context import RunContext
-from kernelrig.tune.search import Point
 
 
 def advise(context: RunContext, target: OpTarget, result: ProblemResult) -> None:
     plans = result._shippable().candidates
     valid = [each for each in plans if each.status == "ok" and each.plan_digest]
-    best_of_plans = {each.plan: Point.of(each.plan, each.config) for each in reversed(valid)}
+    best_of_plans = {each.plan: each._point for each in reversed(valid)}
     traces = [target.trace(point, result.values) for point in best_of_plans.values()]
 
     def compile_all(units: Sequence[Unit]) -> list[Binary]:

@@ -92,14 +92,14 @@ class Screening:
         self._preparing: Future[Any] | None = None
         self._datasets = list(typing.get_args(Kind))  # that the audit will need
         self._is_exhausted = self._has_dropped = False
-        self._resumed = {Point.of(each.plan, each.config) for each in so_far}
+        self._resumed = {each._point for each in so_far}
         for candidate in so_far:
             if candidate.plan_digest or candidate.status != "skipped":
                 self._schedule.admit()
             self._add(candidate)
             # The rest of a plan's configurations cannot show that all of them fail.
             for stage in typing.get_args(Stage):
-                self._errors.passed(Point.of(candidate.plan, candidate.config), stage)
+                self._errors.passed(candidate._point, stage)
 
     @property
     def untried(self) -> int:
@@ -299,4 +299,4 @@ class Screening:
         plan, time_us, ran = candidate.plan, candidate.time_us, bool(candidate.plan_digest)
         if not (is_guarded := candidate.status == "skipped" and not ran):
             self._schedule.record(plan, time_us, ran=ran, valid=candidate.status == "ok")
-        self._search.tell(Point.of(plan, candidate.config), time_us, skipped=is_guarded)
+        self._search.tell(candidate._point, time_us, skipped=is_guarded)
