@@ -28,7 +28,7 @@ def present(backend: str | None = None) -> list[DeviceInfo]:
 
 
 def unusable_drivers() -> dict[str, DriverError]:
-    """For each back end whose driver is installed in vain, the reason."""
+    """For each back end whose driver is installed but cannot be used, the reason."""
     reasons = {name: _enumerate(name)[1] for name in NAMES}
     return {name: reason for name, reason in reasons.items() if isinstance(reason, DriverError)}
 

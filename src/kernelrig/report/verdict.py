@@ -10,8 +10,8 @@ Verdict: TypeAlias = Literal[
     "failing", "slower", "unclear", "same", "faster", "fixed", "added", "removed"
 ]
 
-# An interval knows only its own run. Other pages, clocks and neighbours move a time with no trace
-# in it, so a verdict needs this factor to spare. benchmarks/false_alarms.py puts it to the test.
+# An interval covers only the scatter within one run. Memory pages, clocks and other processes
+# differ between runs, so a verdict needs this factor to spare. benchmarks/false_alarms.py tests it.
 _BETWEEN_RUNS = {"gpu": 1.02, "cpu": 1.5}
 # A threaded library on a busy CPU can stall tenfold or more, which says little of the kernel.
 _MAX_DRIFT = 2.0
@@ -70,7 +70,7 @@ def _holds(problem: ProblemResult, candidate: Candidate) -> bool:
 
 
 def _bounds_us(problem: ProblemResult, winner: Timing) -> tuple[float, float]:
-    """The winner's interval, no narrower than is usual among those timed with it: it had luck."""
+    """The winner's interval, widened to the finalists' median width: its own may be chance."""
     widths = [
         (each.timing.interval_us[1] - each.timing.interval_us[0]) / each.timing.time_us
         for each in problem.candidates

@@ -54,7 +54,7 @@ def _greedy(
     leaves the fewest over a loss that was set; then the one that saves the most time.
     """
     places = {identity: place for place, identity in enumerate(pool)}
-    # One for each time that a variant in the pool has on a problem.
+    # A row for each variant in the pool, on each problem where it was timed.
     offers = np.array(
         [
             (places[identity], problem, lost)

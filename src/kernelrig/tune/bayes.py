@@ -26,8 +26,8 @@ Speeds: TypeAlias = dict[Row, float]
 # batch both safe guesses and bold ones.
 _OPTIMISM = tuple(np.linspace(0.5, 3, 8).tolist())
 _FIRST_RESULTS = 8  # before which configurations are drawn at random
-# For each size such as 48, where 32 and 64 tend to be faster. It is in deviations of the speed, and
-# is divided by the number of results, so that they soon outweigh it.
+# Taken off a rating for each value such as 48, since 32 and 64 tend to be faster. It is in standard
+# deviations of the speed, and is divided by the number of results, so that they soon outweigh it.
 _UNEVEN_PENALTY = 20
 _REFIT_GROWTH = 1 / 8  # of the number of results, after which the model is fitted again
 # These bound the cost of a suggestion, whatever the size of the space and the length of the run.
@@ -73,9 +73,10 @@ class Bayes(Sweep):
                 yield Point.of(name, config)
 
     def _turn(self, name: str) -> float:
-        """The lowest goes next. Plans share the tries by their best speeds so far.
+        """The plan with the lowest value goes next. Faster plans get more of the tries.
 
-        A slow plan may only have been unlucky, so it still gets about the root of the others'.
+        A slow plan may only have been unlucky, so it still gets about the square root of the
+        number of tries that the fastest gets.
         """
         plan, best = self._plans[name], max(each.best_speed for each in self._plans.values())
         return plan.tries / ((plan.best_speed / (best or 1)) ** 4 + 1 / (1 + plan.evaluations))
@@ -166,7 +167,7 @@ class _PlanSearch:
                 posterior.assume_mean(index)
 
     def _candidates(self, problems: Sequence[Speeds]) -> Rows:
-        """With the problem's number as a last column. This one is 0."""
+        """The rows to rate. A last column has the number of the problem, which for ours is 0."""
         rows = [self._space.sample(self._rng, _SAMPLED)]
         if self._space.size > _SAMPLED:
             for parent in _fastest_first(next(filter(None, problems), {}))[:_PARENTS]:
@@ -239,10 +240,10 @@ def _features(tunables: Sequence[Sequence[Value]], problems: int) -> list[Featur
 
 
 def _is_power_of_two(value: Value) -> bool:
-    """Or 0."""
+    """0 counts as one."""
     return isinstance(value, int) and not value & (value - 1)
 
 
 def _is_uneven(value: Value) -> bool:
-    """Small counts, such as 3 stages, are not."""
+    """Whether it is a size such as 48. Small counts, such as 3 stages, are not uneven."""
     return isinstance(value, int) and value > 8 and not _is_power_of_two(value)

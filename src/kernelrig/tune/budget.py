@@ -29,7 +29,7 @@ class Budget:
         return self._clock() >= self._ends
 
     def worthwhile_shares(self, wanted: int) -> int:
-        """How many of so many problems could get more from what is left than finals take."""
+        """Into how many shares, up to `wanted`, the rest divides so that each outlasts finals."""
         left_s, least_s = self._ends - self._clock(), max(self.after_screening_s, self._least_s)
         return sum(left_s > count * least_s for count in range(1, wanted + 1))
 
@@ -40,7 +40,7 @@ class Budget:
         return part
 
     def share(self, problems_left: int) -> Share:
-        """That of the next problem. Up to half of it is kept for the rounds after screening."""
+        """The next problem's share. Up to half of it is kept for the rounds after screening."""
         now = self._clock()
         share_s = (self._ends - now) / problems_left
         return Share(now + max(share_s - self.after_screening_s, share_s / 2), self._ends)

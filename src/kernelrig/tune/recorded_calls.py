@@ -24,7 +24,7 @@ class Recording(msgspec.Struct, frozen=True):
 
 
 def is_recording(path: Path) -> bool:
-    if not path.is_file():  # a look would use up a pipe
+    if not path.is_file():  # reading the start of a pipe would consume it
         return False
     with path.open("rb") as file:
         start = file.read(MAX_LINE_CHARS)
@@ -71,7 +71,7 @@ def _added(first: Line, other: Line) -> Line:
 
 
 def problems_of(op: Op, calls: Iterable[tuple[int, Line]]) -> tuple[list[Problem], dict[int, str]]:
-    """The problems of numbered lines, the most called first; and why the others are none."""
+    """The problems of numbered lines, the most called first; and why each other line is none."""
     merged: dict[object, tuple[int, Line]] = {}
     for number, line in calls:
         first = merged.get(_key(line))

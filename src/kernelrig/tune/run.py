@@ -80,7 +80,7 @@ def _resume_cuts(tuners: Sequence[Tuner], budget: Budget) -> None:
 
 
 def _shares(problem: Problem | ProblemRange) -> int:
-    """Of the budget: one for each search."""
+    """How many shares of the budget it gets: one for each size that is searched."""
     if isinstance(problem, Problem):
         return 1
     return len(searched_sizes(problem.sizes.first, problem.sizes.last))

@@ -35,7 +35,7 @@ class StreamCheck:
     ) -> tuple[str | None, tuple[str, ...]]:
         """Why the plan is wrong, if it is, and its warnings. It must have run once already."""
         names = " or ".join(function.signature.name for function in functions)
-        escapes, warnings = self._escapes(run), list(_habits(functions))
+        escapes, warnings = self._escapes(run), list(_wait_and_allocation_warnings(functions))
         if escapes is None:
             warnings.append(
                 f"{names} was not checked for work outside p.stream, as CUPTI is missing or in use"
@@ -111,7 +111,7 @@ class StreamCheck:
         self._gate_flags[0] = 1
 
 
-def _habits(functions: Sequence[HostFunction]) -> Iterator[str]:
+def _wait_and_allocation_warnings(functions: Sequence[HostFunction]) -> Iterator[str]:
     for function in functions:
         name = function.signature.name
         if function.waits_in:

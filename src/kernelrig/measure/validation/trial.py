@@ -181,9 +181,8 @@ class Trial:
 
     def _run_timed(self) -> float | None:
         """The device's microseconds, where measuring them costs nothing."""
-        if isinstance(backend := self._device._backend, Queue) and isinstance(
-            self.program, Program
-        ):
+        backend = self._device._backend
+        if isinstance(backend, Queue) and isinstance(self.program, Program):
             return backend.profile(self.run)
         self.run()
         return None
@@ -216,9 +215,8 @@ class Trial:
         for name, tallies in found.outputs.items():
             if (tally := tallies["padding"]).count:
                 yield _in_padding(name, layouts[name], tally, lanes_of(layouts[name].dtype))
-        for name, tally in reversed(
-            found.changed_inputs
-        ):  # only the last run's data is still there
+        # The last run comes first, as only its data is still there.
+        for name, tally in reversed(found.changed_inputs):
             if tally.count and (index := index_at(layouts[name], tally.first)) is None:
                 yield _in_padding(name, layouts[name], tally, 1)
             elif tally.count:

@@ -18,25 +18,25 @@ TOLERANCE = 1.02  # a smaller ratio of times is worth neither another size nor a
 _WITHIN_TILE = 1 / 16  # the share of what is at stake, where no time is expected to jump
 
 
-class Cut(NamedTuple):
-    """`stake` is about the logarithm of the ratio of times that timing `size` could gain."""
+class Split(NamedTuple):
+    """A size to add. `stake` estimates the logarithm of the speedup that timing it could bring."""
 
     stake: float
     size: int
 
 
-def cuts(
+def splits(
     low: Sample[Variant], high: Sample[Variant], tiles_of: Callable[[Variant], Tiles]
-) -> list[Cut]:
+) -> list[Split]:
     if high.size - low.size < 2:
         return []
     found = _expected_loss(low, high, tiles_of), _possible_loss(low, high, tiles_of)
-    return [cut for cut in found if cut is not None]
+    return [split for split in found if split is not None]
 
 
 def _expected_loss(
     low: Sample[Variant], high: Sample[Variant], tiles_of: Callable[[Variant], Tiles]
-) -> Cut | None:
+) -> Split | None:
     """Where another variant should beat both winners by most, going by its waves and tiles."""
     change = crossover(low, high, tiles_of)
     variants = [low.winner, high.winner, *(v for v in low.times_us if v in high.times_us)]
@@ -47,14 +47,14 @@ def _expected_loss(
         served_us = times_us[low.winner if size <= change else high.winner]
         edge = tiles_of(best).end_of_tile(size, high.size)
         if 0 < TOLERANCE * times_us[best] < served_us and edge < high.size:
-            found.append(Cut(math.log(served_us / times_us[best]), edge))
+            found.append(Split(math.log(served_us / times_us[best]), edge))
     return max(found, default=None)
 
 
 def _possible_loss(
     low: Sample[Variant], high: Sample[Variant], tiles_of: Callable[[Variant], Tiles]
-) -> Cut | None:
-    """The middle, by what could be lost if all estimates are wrong.
+) -> Split | None:
+    """A size near the middle of the gap, rated by what could be lost if all estimates are wrong.
 
     A smaller size takes no longer. So dispatch need not take more than the upper winner did, and
     no other variant takes less than it did at the lower size.
@@ -67,13 +67,13 @@ def _possible_loss(
     stake = math.log(ratio) * log_ratio(high.size, low.size)
     tilings = [tiles_of(each) for each in (low.winner, high.winner, *rivals)]
     if (edge := _middle_edge(low.size, high.size, tilings)) is not None:
-        return Cut(stake, edge)
+        return Split(stake, edge)
     if _does_as_well(low.winner, high) or _does_as_well(high.winner, low):
         return None
     # These sizes are in one tile. The first of them shows whether the winner changes at its edge.
     is_past_edge = any(each.end_of_tile(low.size, high.size) == low.size for each in tilings)
     inner = low.size + 1 if is_past_edge else _middle_edge(low.size, high.size, [Tiles()])
-    return None if inner is None else Cut(stake * _WITHIN_TILE, inner)
+    return None if inner is None else Split(stake * _WITHIN_TILE, inner)
 
 
 def _does_as_well(variant: Variant, sample: Sample[Variant]) -> bool:
@@ -81,7 +81,7 @@ def _does_as_well(variant: Variant, sample: Sample[Variant]) -> bool:
 
 
 def _baseline_loss(low: Sample[Variant], high: Sample[Variant]) -> float:
-    """If the baseline wins at one end only: what passing on the wrong calls between could cost."""
+    """If the baseline wins at one end only: the slowdown from giving it the wrong sizes between."""
     leads = [s.times_us[s.winner] / s.baseline_us for s in (low, high) if s.baseline_us]
     is_contested = bool(leads) and 0 < min(leads) <= TOLERANCE < max(leads)
     return max(*leads, 1 / min(leads)) if is_contested else 1.0

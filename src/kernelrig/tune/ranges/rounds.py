@@ -41,11 +41,11 @@ class RangeRounds:
         self._tiles = functools.cache(lambda digest: tiles_of(plan(digest), size, env, first, last))
         self._needs_multiples = functools.cache(lambda digest: needs_multiples(plan(digest), size))
         self._unfit: set[Identity] = set()  # wrong at some size, so not to serve any other
-        self._passed: dict[Identity, Outcome] = {}  # their audits
+        self._passed: dict[Identity, Outcome] = {}  # the audits that passed, at any size
         self._known: dict[Identity, Coverage | None] = {}  # the winners so far, and the fallbacks
         self._screened: dict[int, dict[Point, Candidate]] = {}  # in all the visits to each size
         self._sampled: dict[Point, Identity] = {}
-        # These get all that a single problem does. At the ends, faults are likeliest.
+        # These sizes are audited and probed like a single problem. Most faults show at the ends.
         self._thorough = {first, last}
 
     def tiles_of(self, point: Point) -> Tiles:
@@ -118,13 +118,14 @@ class RangeRounds:
             self._unfit.add(identity)
 
     def _usable(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Those that could serve an interval. Only if all need multiples, those too."""
+        """Those that could serve an interval. One that needs multiples counts only if all do."""
         fit = [each for each in _timed_plans(candidates) if each.identity not in self._unfit]
         return [each for each in fit if not self._needs_multiples(each.plan_digest)] or fit
 
     def _entrants(
         self, candidates: Sequence[Candidate], winner: Collection[Point], *, is_thorough: bool
     ) -> set[Identity]:
+        """Those that go to the finals. `winner` holds the stored winner, if there is one."""
         usable = self._usable(candidates) or _timed_plans(candidates)
         times_us = {each.identity: each.time_us or 0 for each in usable}
         always = {c.identity for c in candidates if not c.can_ship or c._point in winner}

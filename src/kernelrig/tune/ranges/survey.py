@@ -1,6 +1,6 @@
 """Which sizes of a range to time next, and with which variants. It runs nothing.
 
-The ends and the powers of two between them are searched. Then it cuts in two, again and again,
+The ends and the powers of two between them are searched. Then it splits in two, again and again,
 the gap in which dispatch could lose most, and times only variants that did well on either side.
 """
 
@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Generic
 
 from kernelrig.tune.ranges.crossovers import Sample, Variant
-from kernelrig.tune.ranges.gaps import TOLERANCE, cuts
+from kernelrig.tune.ranges.gaps import TOLERANCE, splits
 from kernelrig.tune.ranges.tiles import Tiles
 
 MAX_SIZES = 64
@@ -69,7 +69,7 @@ class Survey(Generic[Variant]):
     ) -> None:
         self.searches = searched_sizes(first, last)
         self._earlier = list(earlier)
-        self._cuts = functools.cache(lambda low, high: cuts(low, high, tiles_of))
+        self._splits = functools.cache(lambda low, high: splits(low, high, tiles_of))
         self._searched: set[int] = set()
         self._tried: dict[int, set[Variant]] = {}
         self._samples: dict[int, Sample[Variant]] = {}
@@ -90,7 +90,7 @@ class Survey(Generic[Variant]):
                 if there.winner not in self._tried[here.size]:
                     yield Visit(here.size, (there.winner,), is_search=False)
         if len(self._tried) < MAX_SIZES:
-            found = (cut for gap in self._gaps() for cut in self._cuts(*gap))
+            found = (split for gap in self._gaps() for split in self._splits(*gap))
             for _, size in sorted(found, reverse=True):
                 if size not in self._tried:
                     yield Visit(size, self._shortlist(size), is_search=False)

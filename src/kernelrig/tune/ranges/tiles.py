@@ -1,4 +1,4 @@
-"""A plan's tile edges along one size: where its grids grow or its guards turn, and its time jumps.
+"""A plan's tile edges along one size: where a grid grows or a guard flips, so its time jumps.
 
 They only guide where to measure and where to change variants, so they need not be exact.
 """
@@ -70,7 +70,11 @@ def tiles_of(plan: Plan, size: str, env: Values, first: int, last: int) -> Tiles
 
 
 def _waves(launches: list[LaunchStep], size: str, env: Values) -> Term:
-    """A persistent kernel's grid shows all its tiles on a device that has units enough for them."""
+    """How many times the plan's blocks fill the device, as a term in the size.
+
+    A persistent kernel caps its grid at the number of compute units. So the grids are worked out
+    for a device with countless units, where there is a block for each tile.
+    """
     units = int(env[_UNITS])
     waves: Term = 0
     values = {**env, size: _SIZE, _UNITS: _COUNTLESS}

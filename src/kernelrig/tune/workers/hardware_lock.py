@@ -25,7 +25,7 @@ class HardwareBusy(DeviceError):
 
 @dataclass(eq=False)
 class Request:
-    """One thread's wish for a lock. `since` is when this process last had it, or began to wait."""
+    """A thread's request for a lock. `since` is when this process last had it or began to wait."""
 
     path: str
     is_granted: bool = False

@@ -43,7 +43,7 @@ class PackedFunction(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, op: Op, algorithm: Algorithm) -> "PackedFunction":
         assert algorithm.on is not None
-        script = getattr(sys.modules["__main__"], "__file__", None)  # which would tune again
+        script = getattr(sys.modules["__main__"], "__file__", None)  # running it would tune again
         file = None if script and op._entry_file == Path(script).resolve() else op._entry_file
         try:
             data = pickled(algorithm.function, op)
@@ -60,7 +60,7 @@ class PackedFunction(msgspec.Struct, frozen=True):
 
     @property
     def digest(self) -> str:
-        """What a plan's hash is to a plan."""
+        """It identifies the function and its configuration, as a plan's hash does a plan."""
         return digest_of("function", self.fingerprint, self.config)
 
     def load(self, device: Device, interface: Interface) -> PythonFunction:
