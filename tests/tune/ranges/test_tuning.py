@@ -145,3 +145,11 @@ def test_a_bad_range_is_refused_with_its_cause(verb, shape, message):
 def test_a_bad_python_range_is_refused(shape, message):
     with pytest.raises(kr.ArgumentError, match=message):
         kr.tune.tune(kr.suites.builtin("gemm"), {"n": 8, "k": 8, **shape})
+
+
+def test_ranges_may_share_a_size_with_each_other_and_with_a_problem(best, op):
+    shapes = [{"n": range(23, 25)}, {"n": range(24, 26)}, {"n": 23}]
+    results = kr.tune.tune(op, shapes, device=best, plan=["narrow", "wide"])
+    (found,) = results.ranges
+    assert [problem.shape["n"] for problem in found.problems] == [23, 24, 25]
+    assert crossovers(found) == [(23, 24, "narrow"), (25, 25, "wide")]

@@ -17,6 +17,7 @@ from kernelrig.tune.ranges.problems import SizeRange
 from kernelrig.tune.ranges.results import RangeInterval, RangeResult
 from kernelrig.tune.ranges.tiles import Tiles
 from kernelrig.tune.results import Candidate, Identity, ProblemResult, Results
+from kernelrig.tune.storage import history
 from kernelrig.tune.storage.known_failures import FailureIndex
 
 
@@ -32,7 +33,8 @@ class Assignment(NamedTuple):
 def ranges_in(problems: Sequence[ProblemResult]) -> Iterator[tuple[SizeRange, list[ProblemResult]]]:
     """Among the results of one op on one device: each range, with its problems in order of size.
 
-    Ranges that overlap count as one. A problem that was tuned by itself belongs to one too.
+    Ranges that overlap count as one. A problem that was tuned by itself belongs to one too. Of a
+    size that one run tuned twice, the later result counts.
     """
     merged: list[SizeRange] = []
     recorded = [(problem._range.sizes, problem) for problem in problems if problem._range]
@@ -47,7 +49,7 @@ def ranges_in(problems: Sequence[ProblemResult]) -> Iterator[tuple[SizeRange, li
     for sizes in merged:
         inside = [each for each in problems if sizes.holds(each.interface, each.values)]
         if inside:
-            yield sizes, sorted(inside, key=lambda each: each.values[sizes.size])
+            yield sizes, history.latest_by_size(inside, sizes.size)
 
 
 def assign(

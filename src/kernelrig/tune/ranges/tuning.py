@@ -6,7 +6,6 @@ from kernelrig.tune.budget import Budget
 from kernelrig.tune.ranges.problems import ProblemRange
 from kernelrig.tune.ranges.rounds import RangeRounds
 from kernelrig.tune.ranges.survey import Survey, Visit
-from kernelrig.tune.results import ProblemResult
 from kernelrig.tune.search import Point
 from kernelrig.tune.storage import history
 from kernelrig.tune.tuner import Tuner
@@ -40,12 +39,7 @@ class RangeTuner:
                     break
                 self._visit(visit, budget, shares)
         finally:
-            latest: dict[int, ProblemResult] = {}
-            for result in done[start:]:
-                size = int(result.values[sizes.size])
-                if size not in latest or history.replaces(result, latest[size]):
-                    latest[size] = result
-            done[start:] = [latest[size] for size in sorted(latest)]
+            done[start:] = history.latest_by_size(done[start:], sizes.size)
 
     def _visits(self) -> Iterator[Visit[Point]]:
         """A size whose winner has since gone wrong at another chooses again, before all else."""
