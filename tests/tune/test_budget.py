@@ -10,6 +10,8 @@ import kernelrig as kr
 from kernelrig.cli import tables
 from kernelrig.tune import run, similarity
 from kernelrig.tune.budget import Budget
+from kernelrig.tune.ranges.survey import Visit
+from kernelrig.tune.ranges.tuning import RangeTuner
 from kernelrig.tune.rounds import schedule, screening
 from kernelrig.tune.search import Point
 
@@ -78,6 +80,21 @@ def test_a_cut_is_reported_and_stored_and_a_rerun_goes_on_from_it(tune, tmp_path
     (again,) = tune([128], 4, results=tmp_path / "runs.db").problems
     assert sum(each.cached for each in again.candidates) == tried
     assert len(again.candidates) >= tried + 4
+
+
+def test_a_range_says_that_it_was_cut(tune, capsys):
+    results = tune([range(1, 128)], 1)
+    assert "cut this range short" in results.to_json()["ranges"][0]["note"]
+    tables.print_results(results, timed=True)
+    assert "n=1..127: the budget cut this range short" in capsys.readouterr().out
+
+
+def test_a_cut_search_is_still_reported_after_a_range_comes_back_to_its_size(tune, monkeypatch):
+    visits = [Visit(128, (), is_search=True), Visit(128, (), is_search=False)]
+    monkeypatch.setattr(RangeTuner, "_visits", lambda _: iter(visits))
+    (cut,) = tune([range(127, 129)], 20).problems
+    assert cut.untried == 39 - len(cut.candidates) > 0
+    assert f"at {len(cut.candidates)} of 39 candidates" in cut.note
 
 
 def test_reaching_the_limit_is_no_cut_and_the_nearest_problem_teaches(tune):

@@ -109,6 +109,8 @@ def _print_intervals(found: RangeResult) -> None:
         for each in found.intervals
     ]
     print_table([found.size, "variant", "timed at"], rows)
+    if found.note:
+        say(f"{found}: {found.note}", "yellow")
 
 
 def _print_kernels(problems: Sequence[ProblemResult], *, timed: bool) -> None:

@@ -133,6 +133,12 @@ class ProblemResult(msgspec.Struct, frozen=True):
         """Whether it went through every round, even if its search was cut short."""
         return self.note is None or self.untried > 0
 
+    def _cut_short(self, untried: int) -> "ProblemResult":
+        """With the note that the budget left so many candidates untried, if it left any."""
+        tried = len(self.candidates)
+        note = f"the budget cut its search short, at {tried:,} of {tried + untried:,} candidates"
+        return msgspec.structs.replace(self, note=note if untried else None, untried=untried)
+
     @property
     def _date(self) -> str:
         """When its run began, in UTC, as text that sorts by time."""

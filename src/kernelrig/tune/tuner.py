@@ -124,10 +124,8 @@ class Tuner:
             result = replace(result, candidates=tuple(screening.candidates))
             start = time.monotonic()
             finish = later_rounds or functools.partial(after_screening.run, context)
-            result = finish(Screened(problem, setup, result, earlier))
+            result = finish(Screened(problem, setup, result._cut_short(screening.untried), earlier))
             budget.after_screening_s = time.monotonic() - start
-            if is_search and not budget.is_spent():
-                guard_advice.advise(context, state.target, result)
         except (DeviceMemoryError, HardwareBusy) as error:
             self.done.append(replace(result, note=str(error)))
             return self.done[-1]
@@ -138,15 +136,11 @@ class Tuner:
         if result.best is not None:
             winners = [result.best._point, *state.recent_winners]
             state.recent_winners = list(dict.fromkeys(winners))[:_RECENT_WINNERS]
-        if untried := screening.untried:
-            tried = len(screening.candidates)
-            note = (
-                f"the budget cut its search short, at {tried:,} of {tried + untried:,} candidates"
-            )
-            result = replace(result, note=note, untried=untried)
-            if later_rounds is None:
-                self.cuts.append(Cut(problem, place, screening.candidates))
+        if result.untried and later_rounds is None:
+            self.cuts.append(Cut(problem, place, screening.candidates))
         self._keep(result)
+        if is_search and not budget.is_spent():
+            guard_advice.advise(context, state.target, result)
         return self.done[-1]
 
     def resume(self, cut: Cut, budget: Budget, shares: int) -> None:

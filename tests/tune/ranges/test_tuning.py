@@ -97,12 +97,15 @@ def test_a_run_that_was_cut_short_resumes(best, op, tmp_path):
     assert first.best
     assert (first.shape["n"], len(first.candidates) + first.untried) == (10, 2)
     assert (last.shape["n"], last.note) == (40, "not reached within the budget")
+    assert "the budget cut this range short, at 1 size(s)" in spent.ranges[0].note
+    assert kr.tune.load_results(options["results"]).ranges[0].note == spent.ranges[0].note
     stopped = kr.tune.tune(op, SIZES, progress=interrupt, **options)
     assert stopped.interrupted
     assert [p.shape["n"] for p in stopped.problems if p.best] == [10, 40]
     (found,) = kr.tune.tune(op, SIZES, **options).ranges
     assert crossovers(found) == [(10, 24, "narrow"), (25, 40, "wide")]
     assert all(each.cached for each in found.problems[-1].candidates)
+    assert found.note is kr.tune.load_results(options["results"]).ranges[0].note is None
 
 
 def test_without_a_results_file_it_prints_the_crossovers(best):

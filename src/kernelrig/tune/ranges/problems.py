@@ -35,11 +35,15 @@ class SizeRange(msgspec.Struct, frozen=True):
 
 
 class RangeRecord(msgspec.Struct, frozen=True):
-    """What a problem's result keeps of the range that chose it. `tiles` go by plan digest."""
+    """What a problem's result keeps of the range that chose it. `tiles` go by plan digest.
+
+    It `is_cut_short` at the last size that a run timed before its budget ended the range.
+    """
 
     sizes: SizeRange
     setup_key: str
     tiles: dict[str, Tiles]
+    is_cut_short: bool = False
 
     def _features(self) -> Iterator[str]:
         yield "ranges"

@@ -46,6 +46,17 @@ class RangeResult(msgspec.Struct, frozen=True):
     problems: tuple[ProblemResult, ...]
     intervals: tuple[RangeInterval, ...]
 
+    @property
+    def note(self) -> str | None:
+        """It says so if a budget ended the range while there was more worth timing."""
+        if not any(each._range and each._range.is_cut_short for each in self.problems):
+            return None
+        timed = sum(each.best is not None for each in self.problems)
+        return (
+            f"the budget cut this range short, at {timed} size(s), so its crossovers may be off. "
+            "With --results, the same command adds more"
+        )
+
     def __str__(self) -> str:
         others = (f",{name}={value}" for name, value in self.shape.items())
         return f"{self.size}={self.first}..{self.last}{''.join(others)}"
@@ -61,5 +72,6 @@ class RangeResult(msgspec.Struct, frozen=True):
             "last": self.last,
             "shape": self.shape,
             "device": self.problems[0].device.name,
+            "note": self.note,
             "intervals": [interval.to_json() for interval in self.intervals],
         }

@@ -44,6 +44,7 @@ class RangeRounds:
         self._passed: dict[Identity, Outcome] = {}  # the audits that passed, at any size
         self._known: dict[Identity, Coverage | None] = {}  # the winners so far, and the fallbacks
         self._screened: dict[int, dict[Point, Candidate]] = {}  # in all the visits to each size
+        self._totals: dict[int, int] = {}  # of candidates, at each size whose search was cut short
         self._sampled: dict[Point, Identity] = {}
         # These sizes are audited and probed like a single problem. Most faults show at the ends.
         self._thorough = {first, last}
@@ -74,6 +75,8 @@ class RangeRounds:
         is_repeat = size not in self._screened and _repeats(setup, result, earlier)
         screened = self._screened.setdefault(size, {})
         screened.update((each._point, each) for each in result.candidates)
+        if result.untried:
+            self._totals[size] = len(result.candidates) + result.untried
         before = earlier._shippable().candidates if earlier else ()
         if not self._known or any(each.coverage for each in before[1:]):
             self._thorough.add(size)
@@ -101,7 +104,8 @@ class RangeRounds:
         covered = [replace(c, coverage=coverages.pop(c.identity, None)) for c in (*leaders, *rest)]
         digests = {c.plan_digest or "" for c in _timed_plans(covered) if c.finalist or c.coverage}
         record = RangeRecord(self._sizes, setup.key, {d: self._tiles(d) for d in sorted(digests)})
-        return replace(result, candidates=tuple(covered), baseline=baseline, _range=record)
+        result = replace(result, candidates=tuple(covered), baseline=baseline, _range=record)
+        return result._cut_short(max(self._totals.get(size, 0) - len(covered), 0))
 
     def _resume(self, earlier: Sequence[Candidate]) -> set[Identity]:
         """Take over the audits and probes of a size, wherever they ran. Returns its finalists."""

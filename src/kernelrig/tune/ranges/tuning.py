@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from kernelrig.tune.budget import Budget
 from kernelrig.tune.ranges.problems import ProblemRange
 from kernelrig.tune.ranges.rounds import RangeRounds
@@ -36,10 +38,20 @@ class RangeTuner:
         try:
             for count, visit in enumerate(self._visits()):
                 if budget.is_spent() and count >= 2:  # the two ends say if they were not reached
+                    self._record_cut(start)
                     break
                 self._visit(visit, budget, shares)
         finally:
             done[start:] = history.latest_by_size(done[start:], sizes.size)
+
+    def _record_cut(self, start: int) -> None:
+        """Mark the latest result from `start` on. A run that completes the range replaces it."""
+        done = self._tuner.done
+        for place in reversed(range(start, len(done))):
+            if (record := done[place]._range) is not None:
+                marked = replace(done[place], _range=replace(record, is_cut_short=True))
+                done[place] = self._tuner.context.store.record(marked)
+                return
 
     def _visits(self) -> Iterator[Visit[Point]]:
         """A size whose winner has since gone wrong at another chooses again, before all else."""
