@@ -14,6 +14,8 @@ from kernelrig.tune.ranges.survey import Visit
 from kernelrig.tune.ranges.tuning import RangeTuner
 from kernelrig.tune.rounds import schedule, screening
 from kernelrig.tune.search import Point
+from kernelrig.tune.workers.device_worker import DeviceWorker
+from kernelrig.tune.workers.hardware_lock import HardwareBusy
 
 pytestmark = pytest.mark.slow
 
@@ -95,6 +97,17 @@ def test_a_cut_search_is_still_reported_after_a_range_comes_back_to_its_size(tun
     (cut,) = tune([range(127, 129)], 20).problems
     assert cut.untried == 39 - len(cut.candidates) > 0
     assert f"at {len(cut.candidates)} of 39 candidates" in cut.note
+
+
+def test_a_problem_that_loses_its_device_before_the_finals_is_still_ranked(best, monkeypatch):
+    def busy(*_):
+        raise HardwareBusy("another run holds it")
+
+    monkeypatch.setattr(DeviceWorker, "audit", busy)
+    steps = kr.load_op(OPS / "steps.py")
+    for n, fastest in (24, "narrow"), (25, "wide"):
+        (problem,) = kr.tune.tune(steps, {"n": n}, device=best, plan=["narrow", "wide"]).problems
+        assert (problem.best.plan, problem.note) == (fastest, "another run holds it")
 
 
 def test_reaching_the_limit_is_no_cut_and_the_nearest_problem_teaches(tune):

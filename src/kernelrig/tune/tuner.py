@@ -127,7 +127,8 @@ class Tuner:
             result = finish(Screened(problem, setup, result._cut_short(screening.untried), earlier))
             budget.after_screening_s = time.monotonic() - start
         except (DeviceMemoryError, HardwareBusy) as error:
-            self.done.append(replace(result, note=str(error)))
+            so_far = tuple(finals.ranked(result.candidates))
+            self.done.append(replace(result, candidates=so_far, note=str(error)))
             return self.done[-1]
         except KeyboardInterrupt:
             so_far = tuple(finals.ranked(screening.candidates))
