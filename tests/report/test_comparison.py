@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from kernelrig import ArgumentError
 from kernelrig.report import compare
 from kernelrig.tune import Results
+from kernelrig.tune.ranges.problems import RangeRecord, SizeRange
 
 quick = settings(
     derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
@@ -117,6 +118,30 @@ def test_problems_are_matched_by_op_and_shape(make):
     for strangers in (new, []):
         with pytest.raises(ArgumentError, match="no problem is in both runs"):
             compared(old[:1], strangers)
+
+
+def in_range(make, last, sizes, time_us=1, **more):
+    record = RangeRecord(SizeRange("n", 1, last, {}), "", {})
+    return [make.problem(make.ok(time_us), n=n, _range=record, **more) for n in sizes]
+
+
+def test_the_sizes_that_each_run_chose_within_a_range_are_not_added_or_removed(make):
+    old, new = in_range(make, 64, [1, 24, 64]), in_range(make, 99, [1, 40, 64, 99])
+    broken = replace(*in_range(make, 99, [50]), candidates=(make.failed(),))
+    by_itself = make.problem(make.ok(1), n=7)
+    changes = compared(old, [*new, broken, by_itself]).changes
+    assert {each.problem.shape["n"]: each.verdict for each in changes} == {
+        **dict.fromkeys([1, 64], "same"),
+        **dict.fromkeys([7, 50, 99], "added"),
+    }
+    elsewhere = in_range(make, 64, [1, 40, 64], device=make.cpu)
+    assert [each.verdict for each in compared(old, elsewhere).changes] == ["same"] * 2
+
+
+def test_a_size_of_a_range_is_not_set_against_another_device_that_chose_it(make):
+    old = in_range(make, 64, [1, 24, 64]) + in_range(make, 64, [1, 64], 100, device=make.cpu)
+    new = in_range(make, 64, [1, 64]) + in_range(make, 64, [1, 24, 64], 100, device=make.cpu)
+    assert [each.verdict for each in compared(old, new).changes] == ["same"] * 4
 
 
 def test_a_device_meets_itself_before_any_other(make):

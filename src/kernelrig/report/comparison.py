@@ -1,10 +1,11 @@
 """Two runs, matched problem by problem."""
 
 import collections
+import functools
 import math
 import re
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,8 @@ from kernelrig.backends.protocol import DeviceInfo
 from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError
 from kernelrig.report.verdict import Verdict, judge, why_no_winner
+from kernelrig.tune.ranges.problems import SizeRange
+from kernelrig.tune.ranges.summary import ranges_in
 from kernelrig.tune.results import ProblemResult, Results
 from kernelrig.tune.storage.store import load_results
 
@@ -134,9 +137,8 @@ def compare(
     before, after = (
         each if isinstance(each, Results) else load_results(each) for each in (old, new)
     )
-    changes = sorted(
-        _changes(before, after, threshold), key=lambda each: _WORST_FIRST.index(each.verdict)
-    )
+    found = _changes(_comparable(before, after), _comparable(after, before), threshold)
+    changes = sorted(found, key=lambda each: _WORST_FIRST.index(each.verdict))
     pairs = [(each.old.device, each.new.device) for each in changes if each.old and each.new]
     warnings = [
         f"the devices differ: {_described(first)} before, and {_described(second)} now"
@@ -151,13 +153,40 @@ def compare(
     return Comparison(tuple(changes), threshold, tuple(dict.fromkeys(warnings)))
 
 
-def _changes(old: Results, new: Results, threshold: float) -> Iterator[Change]:
+def _comparable(run: Results, other: Results) -> list[ProblemResult]:
+    """The problems of `run`, less the sizes that only it chose within a range that both tuned.
+
+    Which sizes a range gets depends on the times, so those were neither added nor removed.
+    """
+    own_models = {problem.device.model for problem in run.problems}
+
+    @functools.cache
+    def counterparts(op: str, model: object) -> tuple[set[object], list[SizeRange]]:
+        """The keys and ranges that `other` has on that model, or else on one that `run` lacks."""
+        of_op = [each for each in other.problems if each.op == op]
+        alike = [each for each in of_op if each.device.model == model]
+        alike = alike or [each for each in of_op if each.device.model not in own_models]
+        return set(map(_key, alike)), [sizes for sizes, _ in ranges_in(alike)]
+
+    def is_own_choice(problem: ProblemResult) -> bool:
+        if problem._range is None or problem.best is None:
+            return False
+        keys, ranges = counterparts(problem.op, problem.device.model)
+        is_covered = any(sizes.holds(problem.interface, problem.values) for sizes in ranges)
+        return is_covered and _key(problem) not in keys
+
+    return [problem for problem in run.problems if not is_own_choice(problem)]
+
+
+def _changes(
+    old: Sequence[ProblemResult], new: Sequence[ProblemResult], threshold: float
+) -> Iterator[Change]:
     """A problem meets itself on the same model of device if it can, and else on any."""
     waiting = collections.defaultdict(list)
-    for problem in old.problems:
+    for problem in old:
         waiting[_key(problem)].append(problem)
-    known = {(_key(problem), problem.device.model) for problem in old.problems}
-    for problem in sorted(new.problems, key=lambda p: (_key(p), p.device.model) not in known):
+    known = {(_key(problem), problem.device.model) for problem in old}
+    for problem in sorted(new, key=lambda p: (_key(p), p.device.model) not in known):
         if earlier := waiting[_key(problem)]:
             match = next((p for p in earlier if p.device.model == problem.device.model), earlier[0])
             earlier.remove(match)
