@@ -1,9 +1,11 @@
 import json
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -13,6 +15,7 @@ from tune.runs import command
 import kernelrig as kr
 from kernelrig.library import bundle
 from kernelrig.ship import ship
+from kernelrig.tune.storage.store import Store
 
 pytestmark = pytest.mark.slow
 
@@ -83,6 +86,20 @@ def test_a_wheel_installs_and_its_stubs_are_checked(results, tmp_path):
     )
     printed = run("-m", "mypy", "--strict", "use.py", cwd=tmp_path).stdout
     assert [line.split(":")[1] for line in printed.splitlines() if ": error" in line] == ["3"]
+
+
+@pytest.mark.parametrize(
+    ("compiler", "extra"), [("NVRTC 12.9", "cuda12-driver"), ("NVRTC 13.0", "cuda-driver")]
+)
+def test_a_wheel_requires_the_cuda_version_that_it_was_tuned_with(tmp_path, compiler, extra):
+    path = shutil.copy(Path(__file__).parents[1] / "formats/samples/format1_cuda.db", tmp_path)
+    with Store(path, writable=True) as store:
+        for problem in store.records():
+            environment = problem.environment | {"compiler": compiler}
+            store.record(msgspec.structs.replace(problem, environment=environment))
+    (wheel,) = ship(path, tmp_path / "ops-1.whl").files
+    metadata = zipfile.ZipFile(wheel).read("ops-1.dist-info/METADATA").decode()
+    assert re.findall(r"kernelrig\[(.+)\]", metadata) == [extra]
 
 
 def test_a_c_program_finds_the_code_and_its_manifest(results, tmp_path):

@@ -1,5 +1,6 @@
 """How the back ends differ, where that must be known without a device."""
 
+from collections.abc import Collection
 from typing import Literal
 
 import msgspec
@@ -26,6 +27,16 @@ TRAITS = {
     "hip": Traits("hip", has_symbols=True, has_readable_binaries=True, dlpack_types=(10,)),
     "opencl": Traits("opencl", has_symbols=False, has_readable_binaries=False),
 }
+
+
+def driver_extra(backend: str, compilers: Collection[str]) -> str:
+    """The extra for code that was tuned with `compilers`, such as "NVRTC 12.9".
+
+    What was tuned with CUDA 12 alone must install beside a torch or a driver for CUDA 12.
+    """
+    if backend == "cuda" and all(name.startswith("NVRTC 12.") for name in compilers):
+        return "cuda12-driver"
+    return TRAITS[backend].driver_extra
 
 
 def matrix_instruction(arch: str) -> Literal["mma", "wgmma"] | None:

@@ -4,11 +4,13 @@ import json
 import math
 import os
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelrig import _files, _naming
+from kernelrig.backends.traits import driver_extra
 from kernelrig.compilers.source import PathLike
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.library import bundle, inspection
@@ -71,7 +73,7 @@ def ship(
     bundler = Bundler(sources, max_variants, max_loss)
     is_source = dispatch and path.suffix.lower() == ".c"
     write = _as_library_source if is_source else _WRITERS[path.suffix.lower()]
-    files = write(bundler.bundle, path, key)
+    files = write(bundler, path, key)
     if overwritten := {file.resolve() for file in files} & {Path(s).resolve() for s in sources}:
         raise ArgumentError(f"the output would replace {overwritten.pop()}")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -86,8 +88,8 @@ def ship(
     )
 
 
-def _as_bundle(contents: Bundle, path: Path, key: str | None) -> dict[Path, bytes]:
-    return {path: bundle.encode(contents)}
+def _as_bundle(bundler: Bundler, path: Path, key: str | None) -> dict[Path, bytes]:
+    return {path: bundle.encode(bundler.bundle)}
 
 
 def _python(contents: Bundle, name: str, key: str | None) -> tuple[str, str]:
@@ -98,21 +100,25 @@ def _python(contents: Bundle, name: str, key: str | None) -> tuple[str, str]:
     return module, python_source.render_stubs(contents)
 
 
-def _as_module(contents: Bundle, path: Path, key: str | None) -> dict[Path, bytes]:
-    module, stubs = _python(contents, path.stem, key)
+def _as_module(bundler: Bundler, path: Path, key: str | None) -> dict[Path, bytes]:
+    module, stubs = _python(bundler.bundle, path.stem, key)
     return _generated({path: module, path.with_suffix(".pyi"): stubs})
 
 
-def _as_wheel(contents: Bundle, path: Path, key: str | None) -> dict[Path, bytes]:
+def _as_wheel(bundler: Bundler, path: Path, key: str | None) -> dict[Path, bytes]:
     name, version = wheel.name_and_version(path)
-    backends = {variant.backend for entry in contents.ops for variant in entry.variants}
+    contents, compilers = bundler.bundle, defaultdict[str, set[str]](set)
+    for problem in (each.problem for each in bundler.served):
+        compilers[problem.device.backend].add(problem.environment.get("compiler", ""))
+    extras = {backend: driver_extra(backend, names) for backend, names in compilers.items()}
     tag = wheel.tag_for({binary.host.machine for binary in contents.binaries if binary.host})
-    data = wheel.render_wheel(name, version, *_python(contents, name, key), backends, tag)
+    data = wheel.render_wheel(name, version, *_python(contents, name, key), extras, tag)
     return {path.with_name(f"{name}-{version}-{tag}.whl"): data}
 
 
-def _as_c(contents: Bundle, path: Path, key: str | None) -> dict[Path, bytes]:
+def _as_c(bundler: Bundler, path: Path, key: str | None) -> dict[Path, bytes]:
     """Each op's code objects under its name, and a manifest that says what each is for."""
+    contents = bundler.bundle
     if contents.has_host_code:
         raise ArgumentError(
             "a .c file holds only device code, and a plan here uses p.call: ship a .krig, .py or "
@@ -131,15 +137,15 @@ def _as_c(contents: Bundle, path: Path, key: str | None) -> dict[Path, bytes]:
     return _generated({path: source, path.with_suffix(".h"): header})
 
 
-def _as_library_source(contents: Bundle, path: Path, key: str | None) -> dict[Path, bytes]:
-    source, header = render_library(path.stem if key is None else key, contents)
+def _as_library_source(bundler: Bundler, path: Path, key: str | None) -> dict[Path, bytes]:
+    source, header = render_library(path.stem if key is None else key, bundler.bundle)
     return _generated({path: source, path.with_suffix(".h"): header})
 
 
-def _as_library(contents: Bundle, path: Path, key: str | None) -> dict[Path, bytes]:
+def _as_library(bundler: Bundler, path: Path, key: str | None) -> dict[Path, bytes]:
     """`libops.so` comes with `ops.h`."""
     name = path.stem.removeprefix("lib") or path.stem
-    source, header = render_library(name if key is None else key, contents)
+    source, header = render_library(name if key is None else key, bundler.bundle)
     files = _generated({path.with_name(f"{name}.h"): header})
     return {path: shared_library(source, path.name), **files}
 

@@ -6,14 +6,13 @@ import io
 import re
 import shlex
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from kernelrig._version import VERSION
-from kernelrig.backends.traits import TRAITS
 from kernelrig.errors import ArgumentError
 
 _WHEEL = "Wheel-Version: 1.0\nGenerator: kernelrig\nRoot-Is-Purelib: true\n"
@@ -55,17 +54,20 @@ def tag_for(machines: Collection[str]) -> str:
 
 
 def render_wheel(
-    name: str, version: str, module: str, stubs: str, backends: Collection[str], tag: str
+    name: str, version: str, module: str, stubs: str, extras: Mapping[str, str], tag: str
 ) -> bytes:
-    """It requires its back end's driver package. With several back ends, each is an extra."""
+    """`extras` has the extra of kernelrig that each back end needs. A lone one is required.
+
+    With several back ends, each is an extra of the wheel.
+    """
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     metadata += ["Summary: Tuned kernels", "Requires-Python: >=3.11"]
     metadata += [f"Requires-Dist: kernelrig>={VERSION}"]
-    for backend in sorted(backends):
-        condition = f'; extra == "{backend}"' if len(backends) > 1 else ""
+    for backend, extra in sorted(extras.items()):
+        condition = f'; extra == "{backend}"' if len(extras) > 1 else ""
         metadata += [
             f"Provides-Extra: {backend}",
-            f"Requires-Dist: kernelrig[{TRAITS[backend].driver_extra}]{condition}",
+            f"Requires-Dist: kernelrig[{extra}]{condition}",
         ]
     info = f"{name}-{version}.dist-info"
     files = {
