@@ -67,6 +67,7 @@ def test_a_module_registers_its_bundle_and_imports_no_compiler(results, tmp_path
     ship(results, tmp_path / "ops.py", key=key)
     code = f"""if True:
         import sys, ops, kernelrig as kr
+        from ops import register_jax, register_torch
         x = kr.device().array([[1, 2]], "float32")
         print(ops.scale(x, 3).numpy(), list(kr.load(key={key!r})))
         print([name for name in sys.modules if "compilers" in name or "nvrtc" in name])
@@ -82,7 +83,7 @@ def test_a_wheel_installs_and_its_stubs_are_checked(results, tmp_path):
     install = run("-m", "pip", "install", "--no-index", "--no-deps", "-t", ".", wheel, cwd=tmp_path)
     assert install.returncode == 0, install.stderr
     (tmp_path / "use.py").write_text(
-        "import ops\ny: bytes = ops.scale(b'', 2.0)\nops.scale(y, 'a')\n"
+        "import ops\ny: bytes = ops.scale(b'', 2.0)\nops.scale(y, 'a')\nops.register_jax()\n"
     )
     printed = run("-m", "mypy", "--strict", "use.py", cwd=tmp_path).stdout
     assert [line.split(":")[1] for line in printed.splitlines() if ": error" in line] == ["3"]

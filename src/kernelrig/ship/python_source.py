@@ -21,9 +21,10 @@ def render_module(contents: Bundle, data: bytes, key: str) -> str:
             f'_BUNDLE = _base64.b64decode(b"""\n{base64.encodebytes(data).decode()}""")\n\n',
             f"_kernelrig.embedded.register({EMBEDDED_KIND!r}, _BUNDLE, key={key!a})\n",
             f"_library = _kernelrig.load(_BUNDLE{trusted})\n\n",
+            "register_jax = _library.register_jax\n",
             "register_torch = _library.register_torch\n",
             *(f"{name} = _library[{name!r}]\n" for name in names),
-            f"\n__all__ = {sorted({*names, 'register_torch'})!r}\n",
+            f"\n__all__ = {sorted({*names, 'register_jax', 'register_torch'})!r}\n",
         ]
     )
 
@@ -33,6 +34,7 @@ def render_stubs(contents: Bundle) -> str:
         f"{_HEADER}\nimport builtins as _builtins\nfrom typing import Any as _Any\n"
         "from typing import Protocol as _Protocol\nfrom typing import TypeVar as _TypeVar\n\n"
         '_Array = _TypeVar("_Array")  # of torch, CuPy, JAX or kernelrig\n\n'
+        "def register_jax() -> _Any: ...\n"
         "def register_torch(namespace: _builtins.str, backward: _Any = ...) -> None: ...\n"
     )
     return head + "".join(_stub(entry.interface) for entry in contents.ops)
