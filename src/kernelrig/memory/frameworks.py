@@ -275,6 +275,15 @@ def adopt(value: Any, device: Device) -> DeviceArray:
     )
 
 
+def byte_range(array: Any) -> tuple[int, int]:
+    """The addresses at which the elements of a NumPy array or a torch tensor start and stop."""
+    if isinstance(array, np.ndarray):
+        start, stop = np.lib.array_utils.byte_bounds(array)
+        return start, stop if array.size else start
+    nbytes = extent(tuple(array.shape), array.stride()) * array.element_size()
+    return array.data_ptr(), array.data_ptr() + nbytes
+
+
 def origin(array: DeviceArray) -> Any:
     """The framework's array that `array`, or the one that it is a view of, was adopted from."""
     return array._span.root.handle[0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelrig.abi.dtypes import kind_of
 from kernelrig.measure.functions.errors import BadResult
-from kernelrig.memory.strides import extent
+from kernelrig.memory.frameworks import byte_range
 from kernelrig.plan.interface import ArrayLayout
 
 _INTEGER_POISON = 0x55
@@ -46,9 +46,9 @@ def checked(name: str, result: Any, layout: ArrayLayout, given: Mapping[str, Any
     fits = is_one_number or tuple(result.shape) == layout.shape
     if not fits or result.dtype != target.dtype or result.device != target.device:
         raise BadResult(f"it must return {name} as {_described(target)}, got {_described(result)}")
-    start, stop = _byte_range(result)
+    start, stop = byte_range(result)
     for other, array in given.items():
-        low, high = _byte_range(array)
+        low, high = byte_range(array)
         if other != name and max(start, low) < min(stop, high):
             raise BadResult(
                 f"it returns its argument {other}, or a view of it, as {name}: an output needs "
@@ -66,8 +66,8 @@ def store(target: Any, result: Any) -> None:
 
 def poison(result: Any, target: Any, layout: ArrayLayout) -> None:
     """A caller may overwrite a result, so no later call may rely on it, or on its freed memory."""
-    start, stop = _byte_range(result)
-    low, high = _byte_range(target)
+    start, stop = byte_range(result)
+    low, high = byte_range(target)
     if max(start, low) < min(stop, high):
         return
     value = {"int": _INTEGER_POISON, "bool": True}.get(kind_of(layout.dtype), math.nan)
@@ -80,10 +80,3 @@ def poison(result: Any, target: Any, layout: ArrayLayout) -> None:
 
 def _described(array: Any) -> str:
     return f"{str(array.dtype).removeprefix('torch.')}{list(array.shape)} on {array.device}"
-
-
-def _byte_range(array: Any) -> tuple[int, int]:
-    if isinstance(array, np.ndarray):
-        return np.lib.array_utils.byte_bounds(array) if array.size else (0, 0)
-    nbytes = extent(tuple(array.shape), array.stride()) * array.element_size()
-    return array.data_ptr(), array.data_ptr() + nbytes

@@ -129,8 +129,7 @@ class HostCopies(ArgumentCopies):
 
     def __init__(self, originals: Sequence[Any], touched: int | None = None) -> None:
         self._originals = originals  # kept alive, as `_load` reads them by address
-        bounds = [_host_bounds(original) for original in originals]
-        self._regions = _regions([(None, start, stop) for _, start, stop in bounds])
+        self._regions = _regions([(None, *frameworks.byte_range(each)) for each in originals])
         sizes = [region.stop - region.start for region in self._regions]
         nbytes = touched or min(sum(sizes), sum(original.nbytes for original in originals))
         count = max(copies_needed(host.cache_nbytes(), nbytes), 2)
@@ -143,7 +142,7 @@ class HostCopies(ArgumentCopies):
             for region, buffer in zip(self._regions, buffers, strict=True):
                 for index in region.members:
                     if originals[index].nbytes:
-                        at = bounds[index][0] - region.start
+                        at = _address(originals[index]) - region.start
                         copy[index] = _host_view(buffer, at, originals[index])
 
     def _load(self) -> None:
@@ -167,7 +166,7 @@ def preserved(arrays: Sequence[Any]) -> Iterator[None]:
     """Put host arrays back as they were. Copies would not do where the originals are pinned."""
     memories = [
         np.ctypeslib.as_array((ctypes.c_uint8 * (stop - start)).from_address(start))
-        for _, start, stop in map(_host_bounds, arrays)
+        for start, stop in map(frameworks.byte_range, arrays)
         if stop > start
     ]
     saved = [memory.copy() for memory in memories]
@@ -186,13 +185,9 @@ def is_host_array(value: object) -> bool:
     return is_torch and frameworks.location(value) == "host"
 
 
-def _host_bounds(array: Any) -> tuple[int, int, int]:
-    """The address of the first element, and the range of all of them."""
-    if isinstance(array, np.ndarray):
-        start, stop = np.lib.array_utils.byte_bounds(array)
-        return array.ctypes.data, start, stop if array.size else start
-    nbytes = extent(tuple(array.shape), array.stride()) * array.element_size()
-    return array.data_ptr(), array.data_ptr(), array.data_ptr() + nbytes
+def _address(array: Any) -> int:
+    """Of its first element, which negative strides put after others."""
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data_ptr())
 
 
 def _host_view(buffer: Any, offset: int, like: Any) -> Any:
