@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from kernelrig.abi.signature import Binary
 from kernelrig.backends import rocm
-from kernelrig.compilers import cxx, std_headers
+from kernelrig.compilers import cxx, missing_headers, std_headers
 from kernelrig.compilers.rtc import Rtc
 from kernelrig.compilers.unit import Unit
-from kernelrig.errors import ArgumentError, Error
+from kernelrig.errors import ArgumentError, CompileError, Error
 
 _TRIPLE = "amdgcn-amd-amdhsa--"
 _OPTIONS = ("-std=c++17", "-fhip-kernel-arg-name")  # C++17 is NVRTC's default
@@ -43,7 +43,10 @@ def _run(
     if (toolkit / "hip").is_dir():
         options.append(f"-I{toolkit}")
     headers = {**std_headers.for_hiprtc(unit.snapshot), **headers}
-    return _hiprtc().compile(text, headers, expressions, options)
+    try:
+        return _hiprtc().compile(text, headers, expressions, options)
+    except CompileError as error:
+        raise CompileError(f"{missing_headers.advice(str(error))}{error}") from None
 
 
 def _target(unit: Unit) -> str:

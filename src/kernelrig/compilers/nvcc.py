@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kernelrig.abi import tools
 from kernelrig.abi.signature import Binary
-from kernelrig.compilers import cxx
+from kernelrig.compilers import cxx, missing_headers
 from kernelrig.compilers.build_folder import BuildFolder, build_folder
 from kernelrig.compilers.host_linking import HostLinker
 from kernelrig.compilers.unit import Unit
@@ -123,7 +123,7 @@ class _Nvcc:
             log = re.sub(r"kernelrig_system_\d+_", lambda link: self._links[link[0]], str(error))
             if host := _HOST_ONLY.match(log):
                 log = f"{host[1]} is not a __global__ function: a host function takes p.call"
-            raise CompileError(log) from None
+            raise CompileError(missing_headers.advice(log, is_nvcc=True) + log) from None
         lowered = dict(_LOWERED.findall((path / "kernel.ptx").read_text(errors="replace")))
         code = next(path.glob("kernel*.cubin")).read_bytes()
         return code, [lowered.get(str(index), "") for index in range(len(expressions))]

@@ -13,6 +13,7 @@ from kernelrig.abi.c_types import named_type
 from kernelrig.abi.signature import Binary, CType, Parameter, Signature, with_c_offsets
 from kernelrig.backends import opencl
 from kernelrig.backends.protocol import DeviceInfo
+from kernelrig.compilers import missing_headers
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import CompileError, DeviceError, unknown
 
@@ -70,7 +71,8 @@ def _program(unit: Unit, text: str, headers: Mapping[str, str], option: str) -> 
             opencl.build(program, options)
         except cl.Error as error:
             log = program.get_build_info(context.devices[0], cl.program_build_info.LOG)
-            raise CompileError(_errors_in(log) or str(error)) from None
+            errors = _errors_in(log) or str(error)
+            raise CompileError(missing_headers.advice(errors) + errors) from None
     return program
 
 
