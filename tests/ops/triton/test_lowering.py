@@ -183,3 +183,11 @@ def test_opencl_is_refused_with_the_cure():
     tracer = triton_ops.Tracer(op._interface, triton_ops.PlanDevice("opencl", "x86_64", "cpu"))
     with pytest.raises(kr.OpError, match=r'backends=\["cuda", "hip"\]'):
         tracer.trace(algorithm, {}, {})
+
+
+def test_a_block_size_from_a_run_time_size_names_that_size():
+    def plan(p, x, y, n):
+        p.launch(copy, x, y, n, BLOCK=triton.next_power_of_2(n), grid=1)
+
+    with pytest.raises(kr.OpError, match=r"BLOCK is fixed .* a value computed from n is known"):
+        traced(matrix_op(plan))

@@ -15,10 +15,11 @@ from kernelrig.ops.facts import Facts
 from kernelrig.ops.triton.call import HEURISTIC_CURE, Call
 from kernelrig.plan import model, operands
 from kernelrig.plan.symbolic import Expr, is_condition
-from kernelrig.plan.terms import Node, Term
+from kernelrig.plan.terms import Node, Term, symbols_in
 
 MAX_DIVISOR = 16  # as in Triton's launcher: no load is wider
 
+_SHOWN_NCHARS = 80
 _INTEGERS = {f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)}
 _Number: TypeAlias = model.Number | model.ScalarArgument | model.Constant
 
@@ -56,14 +57,14 @@ class Specialisation:
             return value
         if (known := self._facts.value(value._term)) is not None:
             return bool(known) if is_condition(value._term) else known
-        title, shown = self._call.kernel.__name__, f"{value!r:.80}"
+        title, shown = self._call.kernel.__name__, _described(value)
         if name in self._call.from_heuristics:
             raise ArgumentError(
-                f"{title}: the heuristic for {name} gives `{shown}`, which is known only at each "
+                f"{title}: the heuristic for {name} gives {shown}, which is known only at each "
                 f"call. {HEURISTIC_CURE.format(name=name)}"
             )
         raise ArgumentError(
-            f"{title}: {name} is fixed when the kernel is compiled, and `{shown}` is known only at "
+            f"{title}: {name} is fixed when the kernel is compiled, and {shown} is known only at "
             "each call. Make that size static, or pass a tunable and bound the size with p.require"
         )
 
@@ -138,6 +139,13 @@ class Specialisation:
             for field, term in zip(("shape", "strides"), sizes, strict=True):
                 self.operands[f"{name}.{field}[{axis}]"] = model.Number(term)
         return Argument(name, _type_name(name, view.dtype), box=tensor_map.box)
+
+
+def _described(value: Expr) -> str:
+    """`triton.next_power_of_2(n)` is over a thousand characters of bit operations."""
+    if len(text := repr(value)) <= _SHOWN_NCHARS:
+        return f"`{text}`"
+    return f"a value computed from {', '.join(sorted(set(symbols_in(value._term))))}"
 
 
 def _type_name(name: str, dtype: str) -> str:
