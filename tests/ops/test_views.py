@@ -103,3 +103,8 @@ def test_a_view_may_be_filled_unless_it_is_of_an_input(best):
     assert op.build()(best.zeros(3)).numpy().view("u4").tolist() == [0, 0x3F803F80, 0x3F803F80]
     with pytest.raises(kr.OpError, match="may not be written"):
         op.build(config={"INPUT": True})(best.zeros(3))
+
+
+def test_an_array_answers_to_torchs_names():
+    x = kr.PlanArray(View("argument", "x", "float32", 0, (3, 5), (8, 1)))
+    assert (x.stride(), x.stride(0), x.stride(-1), x.numel()) == ((8, 1), 8, 1, 15)

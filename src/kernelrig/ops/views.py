@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, overload
 
 import msgspec
 
@@ -37,6 +37,18 @@ class PlanArray:
     def strides(self) -> tuple[Size, ...]:
         """In elements."""
         return tuple(map(size_of, self._view.strides))
+
+    @overload
+    def stride(self, axis: None = None) -> tuple[Size, ...]: ...
+    @overload
+    def stride(self, axis: int) -> Size: ...
+    def stride(self, axis: int | None = None) -> Size | tuple[Size, ...]:
+        """As in torch, so that the arguments of a launch can stay as they were written."""
+        return self.strides if axis is None else self.strides[axis]
+
+    def numel(self) -> Size:
+        """torch's name for `size`."""
+        return self.size
 
     @property
     def ndim(self) -> int:
