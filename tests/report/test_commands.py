@@ -85,5 +85,12 @@ def test_a_report_of_several_ops_names_the_op_of_each_row(run, make):
     assert [line.split()[0] for line in table] == ["op", "total", "other"]
 
 
+def test_a_report_keeps_the_rows_of_an_op_together(run, make):
+    tuned = [("total", 8), ("other", 4), ("total", 2)]
+    results = make.file(*(make.problem(make.ok(10), op=op, n=n) for op, n in tuned))
+    rows = [line.split()[:2] for line in run("report", results)[1].splitlines()[2:5]]
+    assert rows == [["total", "n=8"], ["total", "n=2"], ["other", "n=4"]]
+
+
 def test_help_has_a_short_option(run):
     assert run("report", "-h") == run("report", "--help")

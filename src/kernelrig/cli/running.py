@@ -13,6 +13,7 @@ from kernelrig.cli import INTERRUPTED, logs, parsing, progress, recordings, tabl
 from kernelrig.cli.output import (
     BAD_VERDICT,
     Json,
+    complain,
     print_json,
     prints_to_stderr,
 )
@@ -106,9 +107,15 @@ def check(
     if compile_only and sanitize:
         raise ArgumentError("--sanitize runs the kernels, so it does not go with --compile-only")
     if compile_only:
+        if not arch:
+            raise ArgumentError("--compile-only needs an architecture, as in --arch sm_90")
+        for_runs = {"--workload": workload, "--select": select, "--device": device}
+        checks = {"--guard-pages": guard_pages, "--strict": strict, "--dump": dump}
+        if ignored := [name for name, value in {**for_runs, **checks}.items() if value]:
+            complain(f"warning: --compile-only runs nothing, so it ignores {', '.join(ignored)}")
         shapes = [parsing.parse_values([text]) for text in shape or ()]
         with prints_to_stderr():
-            entries = tuning.compile_only(loaded, arch or (), shapes, plan=plan or (), config=fixed)
+            entries = tuning.compile_only(loaded, arch, shapes, plan=plan or (), config=fixed)
         _report_compiled(entries, json)
     if arch:
         raise ArgumentError("--arch goes with --compile-only")

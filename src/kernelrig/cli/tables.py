@@ -12,6 +12,7 @@ from kernelrig.tune.results import format_values
 
 _RANKED = 10
 _CAUSES = 20
+_FIRST_LINES, _LAST_LINES = 20, 8
 _RESOURCES = [">registers", ">spilled B", ">shared B", ">occupancy"]
 
 
@@ -50,9 +51,17 @@ def _tally(problem: ProblemResult) -> str:
     return f"{problem.tally} ({cached} cached)" if cached else problem.tally
 
 
+def _in_order(results: Results) -> list[ProblemResult]:
+    """By op, with the sizes of a range rising. A results file has them as they were tuned."""
+    ops = list(dict.fromkeys(problem.op for problem in results.problems))
+    in_ranges = [id(problem) for each in results.ranges for problem in each.problems]
+    places = {key: place for place, key in enumerate(in_ranges)}
+    return sorted(results.problems, key=lambda p: (ops.index(p.op), places.get(id(p), -1)))
+
+
 def print_results(results: Results, *, timed: bool) -> None:
     for model in dict.fromkeys(problem.device.model for problem in results.problems):
-        problems = [problem for problem in results.problems if problem.device.model == model]
+        problems = [problem for problem in _in_order(results) if problem.device.model == model]
         ops = ", ".join(dict.fromkeys(problem.op for problem in problems))
         say(f"{ops} on {problems[0].device.name} ({problems[0].device.id})", "bold")
         if timed:
@@ -174,12 +183,28 @@ def _print_remarks(problems: Sequence[ProblemResult]) -> None:
             if candidate.failed or candidate.reproduce:
                 causes[candidate.status, candidate.detail].append(candidate)
     for (status, detail), (first, *others) in causes.items():
-        title = f"\n{status}: {first}" + (f", and {len(others)} more alike" if others else "")
-        say(title, "yellow" if status == "warning" else "red")
-        say("\n".join(f"  {line}" for line in detail.splitlines()))
+        _print_cause(status, str(first), len(others))
+        _print_detail(detail)
         for candidate in (first, *others):
             if candidate.reproduce:
                 say(f"  $ {candidate.reproduce}", "dim")
+
+
+def _print_cause(status: str, first: str, others: int) -> None:
+    title = f"\n{status}: {first}" + (f", and {others} more alike" if others else "")
+    say(title, "yellow" if status == "warning" else "red")
+
+
+def _print_detail(detail: str) -> None:
+    """A long log keeps both ends: a C++ compiler gives the cause first, and Triton last."""
+    lines = detail.splitlines()
+    if len(middle := lines[_FIRST_LINES:-_LAST_LINES]) > _LAST_LINES:
+        lines[_FIRST_LINES:-_LAST_LINES] = [f"... {len(middle)} more lines, which --json has ..."]
+    say("\n".join(f"  {line}" for line in lines))
+
+
+def _name(entry: Compiled) -> str:
+    return f"{entry.plan} {format_values(entry.config)}".rstrip()
 
 
 def print_compiled(entries: Sequence[Compiled]) -> None:
@@ -189,13 +214,20 @@ def print_compiled(entries: Sequence[Compiled]) -> None:
             (
                 entry.arch,
                 format_values(entry.statics),
-                f"{entry.plan} {format_values(entry.config)}",
+                _name(entry),
                 entry.status,
                 *_resources(entry.kernels),
             )
             for entry in entries
         ],
     )
-    causes = dict.fromkeys(e.detail for e in entries if e.status not in ("ok", "skipped"))
-    for detail in list(causes)[:_CAUSES]:
-        say(f"\n{detail}", "red")
+    causes: dict[str, list[Compiled]] = collections.defaultdict(list)
+    for entry in entries:
+        if entry.status not in ("ok", "skipped"):
+            causes[entry.detail].append(entry)
+    for detail, (first, *others) in list(causes.items())[:_CAUSES]:
+        where = f"{first.arch} {format_values(first.statics)}".rstrip()
+        _print_cause(first.status, f"{_name(first)} for {where}", len(others))
+        _print_detail(detail)
+    if len(causes) > _CAUSES:
+        say(f"\nAnd {len(causes) - _CAUSES} more causes, which --json lists.", "dim")

@@ -48,6 +48,12 @@ def test_it_finds_the_crossover_at_a_tile_edge_and_stores_it(tuned):
         assert {"narrow", "wide"} <= {each.plan for each in problem.candidates if each.timing}
 
 
+def test_a_report_lists_the_sizes_in_order(tuned):
+    sizes = [int(n) for n in re.findall(r"(?m)^n=(\d+) ", command("report", tuned[0]).stdout)]
+    expected = [problem["shape"]["n"] for problem in tuned[1]["problems"]]
+    assert sizes[: len(expected)] == expected
+
+
 def test_dispatch_follows_the_crossovers(best, tuned, tmp_path):
     """By nearness, 25 would go to the winner of 24."""
     steps = kr.load(kr.ship.ship(tuned[0], tmp_path / "ops.krig").files[0]).steps
