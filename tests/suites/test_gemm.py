@@ -19,6 +19,8 @@ VARIANTS = [
     ("tiled", "float32", {"MICRO": 8}),
     ("tiled", "float16", {"TILE_M": 32, "TILE_N": 128, "TILE_K": 8}),
     ("tiled", "bfloat16", {}),
+    ("few_rows", "float32", {"ROWS": 1, "COLUMNS": 8}),
+    ("few_rows", "bfloat16", {"ROWS": 8, "COLUMNS": 32, "B_K_MAJOR": 1}),
     ("packed", "float32", {}),
     ("packed", "bfloat16", {"COLUMNS": 32}),
     ("add_rows", "float16", {"ROWS": 4}),
@@ -29,6 +31,7 @@ GPU_TILES = [
     for m, n, k, micro in itertools.product([32, 64, 128], [32, 64, 128], [8, 16], [4, 8])
     if max(64, m, n) <= m * n // micro**2 <= 256
 ]
+PORTABLE = "tiled", "few_rows"
 PADDING = 77
 
 
@@ -71,7 +74,7 @@ def check(gemm, device, dtype, sizes, transposes="NNN", padding=0, alpha=1.0, be
 @pytest.fixture(params=VARIANTS, ids=lambda variant: "-".join(variant[:2]))
 def variant(request, device):
     plan, dtype, config = request.param
-    if plan != "tiled" and device.info.kind != "cpu":
+    if plan not in PORTABLE and device.info.kind != "cpu":
         pytest.skip(f"{plan} is for CPUs")
     return plan, dtype, config
 
@@ -82,11 +85,12 @@ def run(variant, device):
     plan, dtype, config = variant
     build = functools.cache(lambda name: builtin(name).build(plan, config))
     allowed = {"add_rows": ["NN", "TN"], "dot_columns": ["NT"]}
+    allowed["few_rows"] = ["NT", "TT"] if config.get("B_K_MAJOR") else ["NN", "TN"]
 
     def run_all(*sizes, **options):
         *batch, m, n, k = sizes
         gemm = build("batched_gemm" if batch else "gemm")
-        sizes = (*batch, min(m, 7) if plan in allowed else m, n, k)
+        sizes = (*batch, min(m, 11) if plan in allowed else m, n, k)
         for ab, d in itertools.product(allowed.get(plan, ["NN", "NT", "TN", "TT"]), "NT"):
             check(gemm, device, dtype, sizes, ab + d, **options)
 
@@ -118,6 +122,10 @@ def test_sizes_of_zero(run):
     run(5, 20, 0)
 
 
+def test_a_long_sum(run):
+    run(3, 9, 1100)
+
+
 def test_results_round_to_nearest_even(run):
     run(7, 40, 300, alpha=17.0)
 
@@ -126,7 +134,7 @@ def test_c_may_be_d_and_a_batch_may_share_b(variant, device):
     plan, dtype, config = variant
     rng = np.random.default_rng(1)
     a, b, c = (integers(rng, dtype, *shape) for shape in [(3, 5, 20), (20, 33), (3, 5, 33)])
-    one_b = Matrix(device, b, transposed=plan == "dot_columns")
+    one_b = Matrix(device, b, transposed=plan == "dot_columns" or "B_K_MAJOR" in config)
     shared_b = one_b.whole.window(0, (3, 20, 33), dtype, (0, *one_b.array.strides))
     d = device.array(c)
     builtin("batched_gemm").build(plan, config)(device.array(a), shared_b, d, beta=1.0, out=d)
@@ -136,7 +144,7 @@ def test_c_may_be_d_and_a_batch_may_share_b(variant, device):
 
 @pytest.mark.parametrize(("plan", "config"), [(p, c) for p, t, c in VARIANTS if t == "bfloat16"])
 def test_offsets_beyond_32_bits(device, plan, config):
-    if plan != "tiled" and device.info.kind != "cpu":
+    if plan not in PORTABLE and device.info.kind != "cpu":
         pytest.skip(f"{plan} is for CPUs")
     stride, k = 2**30 + 8, 24
     a = integers(np.random.default_rng(2), "bfloat16", 3, k)

@@ -22,6 +22,8 @@ SKINNY = [
 HOPPER = [
     ("float16", {"BLOCK_M": 128, "BLOCK_N": 256, "CLUSTER": 2}),
     ("bfloat16", {"BLOCK_M": 256, "BLOCK_N": 160, "CLUSTER": 2}),
+    ("float16", {"BLOCK_M": 128, "BLOCK_N": 224, "CLUSTER": 2}),
+    ("bfloat16", {"BLOCK_M": 64, "BLOCK_N": 32, "CLUSTER": 1}),
     ("bfloat16", {"BLOCK_M": 64, "BLOCK_N": 64, "CLUSTER": 1}),
 ]
 
@@ -110,6 +112,24 @@ def test_hopper(dtype, config, transposes):
     # Several tiles for each block, in more than one band, with a ring that wraps mid-tile.
     check(gemm, dtype, (4500, 3000, 450), transposes, alpha=-0.5, beta=2.0)
     check(batched, dtype, (3, 300, 264, 130), transposes, beta=1.0, in_place=True)
+
+
+@pytest.mark.parametrize("transposes", ["NN", "NT", "TN", "TT"])
+def test_hopper_realigns_operands_of_any_size(transposes):
+    needs("hopper")
+    torch.manual_seed(0)
+    config = {"A_K_MAJOR": int(transposes[0] == "N"), "B_K_MAJOR": int(transposes[1] == "T")}
+    gemm = builtin("batched_gemm").build("hopper_unaligned", config | {"REALIGN": 1})
+
+    def dense(rows, columns, letter="N"):
+        if letter == "T":
+            return dense(columns, rows).mT
+        return torch.randint(-4, 5, (2, rows, columns), device="cuda").half()
+
+    for m, n, k in (2, 3, 5), (131, 1027, 77):
+        a, b, c = dense(m, k, transposes[0]), dense(k, n, transposes[1]), dense(m, n)
+        expected = (a.double() @ b.double() + c.double()).half()
+        torch.testing.assert_close(gemm(a, b, c, beta=1.0), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("plan", ["skinny_cluster", "skinny_workspace", "hopper"])

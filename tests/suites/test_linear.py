@@ -42,15 +42,16 @@ def assert_rounded(got, wanted, dtype):
     ("plan", "dtype", "activation"),
     [
         ("tiled", "bfloat16", "gelu"),
+        ("few_rows", "float16", "silu"),
         ("packed", "float32", "silu"),
         ("add_rows", "float16", "relu"),
         ("dot_columns", "float32", "none"),
     ],
 )
 def test_linear_with_any_leading_axes_and_with_or_without_a_bias(device, plan, dtype, activation):
-    if plan != "tiled" and device.info.kind != "cpu":
+    if plan not in ("tiled", "few_rows") and device.info.kind != "cpu":
         pytest.skip(f"{plan} is for CPUs")
-    linear = builtin("linear").build(plan)
+    linear = builtin("linear").build(plan, {"B_K_MAJOR": 1} if plan == "few_rows" else {})
     for rows, n, k in ((2, 7), 70, 45), ((), 16, 8), ((3,), 1, 1), ((3,), 5, 0), ((0,), 5, 4):
         x, w, bias = eighths(0, dtype, *rows, k), eighths(1, dtype, n, k), eighths(2, dtype, n)
         weights = device.array(w.T.copy()).T if plan == "add_rows" else device.array(w)
@@ -77,11 +78,14 @@ def test_every_fp8_value_is_decoded(device):
 
 
 @pytest.mark.parametrize(("x_step", "w_step"), [(1, 1), (0, 0), (0, 1)])
-def test_scales_for_each_row_or_for_a_tensor(device, x_step, w_step):
-    rows, n, k = 67, 70, 45
+@pytest.mark.parametrize(
+    ("plan", "config", "rows"), [("tiled", {}, 67), ("few_rows", {"ROWS": 4, "B_K_MAJOR": 1}, 7)]
+)
+def test_scales_for_each_row_or_for_a_tensor(device, plan, config, rows, x_step, w_step):
+    n, k = 70, 45
     x, w, bias = eighths(0, FP8, rows, k), eighths(1, FP8, n, k), eighths(2, "float16", n)
     x_scale, w_scale = np.random.default_rng(3).integers(1, 9, (2, n)).astype("float32") / 4
-    y = builtin("scaled_linear").build()(
+    y = builtin("scaled_linear").build(plan, config)(
         device.array(x),
         device.array(w),
         device.array(x_scale).window(0, (rows,), "float32", (x_step,)),

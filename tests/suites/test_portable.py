@@ -17,14 +17,16 @@ from kernelrig.tune import compile_only
         ("gfx1100", "float32", "uint32"),
     ],
 )
-def test_tiled_compiles(arch, element, key):
+def test_they_compile(arch, element, key):
     pytest.importorskip("cuda.bindings.nvrtc" if arch.startswith("sm") else "hip")
     tile = {"TILE_M": 64, "TILE_N": 32, "TILE_K": 8, "MICRO": 4}
-    for name, dtype, config in ("gemm", element, tile), ("sort", key, {"ITEMS": 7}):
+    for name, plan, dtype, config in [
+        ("gemm", "tiled", element, tile),
+        ("gemm", "few_rows", element, {"ROWS": 8, "COLUMNS": 32}),
+        ("sort", "tiled", key, {"ITEMS": 7}),
+    ]:
         try:
-            built = compile_only(
-                builtin(name), [arch], [{"T": dtype}], plan=["tiled"], config=config
-            )
+            built = compile_only(builtin(name), [arch], [{"T": dtype}], plan=[plan], config=config)
         except kr.DeviceError as missing_compiler:
             pytest.skip(str(missing_compiler))
         assert {(each.status, each.detail) for each in built} == {("ok", "")}

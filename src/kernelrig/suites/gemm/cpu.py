@@ -3,8 +3,8 @@
 from typing import Any
 
 import kernelrig as kr
-from kernelrig import Expr, PlanArray, Planner
-from kernelrig.suites.gemm.operands import matrices
+from kernelrig import Planner
+from kernelrig.suites.gemm.operands import arguments, has_dense_rows, matrices
 from kernelrig.suites.gemm.product import Product, ProductOf
 
 _FEW_ROWS = 16
@@ -15,15 +15,10 @@ def _suits_height(ROWS: int, m: int = 0, rows: int = 0) -> bool:
     return ROWS // 2 < (m or rows) <= 2 * ROWS
 
 
-def _has_dense_rows(array: PlanArray) -> Expr | bool:
-    return (array.strides[-1] == 1) | (array.shape[-1] == 1) | (array.size == 0)
-
-
 def _launch_streamed(p: Planner, name: str, product: Product, ROWS: int, COLUMNS: int) -> None:
-    batch, m, n, k = product.sizes
-    arrays = matrices(product.a, product.b, product.c, product.d)
+    batch, m, n, _ = product.sizes
     grid = kr.cdiv(n, COLUMNS), kr.cdiv(m, ROWS), batch
-    p.launch(name, *arrays, m, n, k, product.alpha, product.beta, grid=grid, block=1)
+    p.launch(name, *arguments(product), grid=grid, block=1)
 
 
 def add_plans(op: kr.Op, product_of: ProductOf) -> None:
@@ -53,12 +48,12 @@ def add_plans(op: kr.Op, product_of: ProductOf) -> None:
     @op.plan(_suits_height, source="streamed.cl", kind="cpu", ROWS=[1, 4, 8], COLUMNS=[256, 1024])
     def add_rows(p: Planner, ROWS: int, COLUMNS: int, **named: Any) -> None:
         product = product_of(named)
-        p.require(product.a.shape[-2] <= _FEW_ROWS, _has_dense_rows(product.b))
+        p.require(product.a.shape[-2] <= _FEW_ROWS, has_dense_rows(product.b))
         _launch_streamed(p, "add_rows", product, ROWS, COLUMNS)
 
     @op.plan(_suits_height, source="streamed.cl", kind="cpu", ROWS=[1, 4, 8], COLUMNS=[256])
     def dot_columns(p: Planner, ROWS: int, COLUMNS: int, **named: Any) -> None:
         product = product_of(named)
         a, b = product.a, product.b
-        p.require(a.shape[-2] <= _FEW_ROWS, _has_dense_rows(a), _has_dense_rows(b.mT))
+        p.require(a.shape[-2] <= _FEW_ROWS, has_dense_rows(a), has_dense_rows(b.mT))
         _launch_streamed(p, "dot_columns", product, ROWS, COLUMNS)

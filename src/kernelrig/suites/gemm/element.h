@@ -76,6 +76,14 @@ FUNCTION float load_operand(const GLOBAL Operand* p) { return load(p); }
 #define OPERAND(x) GLOBAL Operand *x, i64 x##_batch, i64 x##_row, i64 x##_col
 #define AT(x, batch, row, col) (x + (batch) * x##_batch + (row) * x##_row + (col) * x##_col)
 
+#ifdef SCALED  // each row of a and each column of b has a scale; with a step of 0, the same one
+#define ALPHA const GLOBAL float *a_scales, i64 a_step, const GLOBAL float *b_scales, i64 b_step
+#define ALPHA_AT(row, col) (a_scales[(row) * a_step] * b_scales[(col) * b_step])
+#else
+#define ALPHA float alpha
+#define ALPHA_AT(row, col) alpha
+#endif
+
 // *d = ACTIVATION(product + beta * *c), where c may be d, and is not read if beta is 0.
 FUNCTION void finish(GLOBAL Element* d, float product, float beta, const GLOBAL Element* c) {
     store(d, ACTIVATION(beta == 0 ? product : product + beta * load(c)));

@@ -6,14 +6,15 @@
 // while the consumers write out the last. The CLUSTER blocks of a cluster take tiles one above the
 // other and so need the same slices of b: each reads a share, and multicasts it to all.
 //
-// The copy engine clips every access to its array, so ragged edges need no code here.
+// The copy engine clips every access to its array, so ragged edges need no code here. It stores
+// only aligned rows, so with UNALIGNED, the consumers write d themselves.
 
 #include "activation.h"
 #include "half.cuh"
 #include "sm90.cuh"
 #include "wgmma.cuh"
 
-constexpr int BLOCK_K = 64;
+constexpr int BLOCK_K = 8 * PIECE;                // the widest swizzle
 constexpr int CONSUMERS = BLOCK_M == 64 ? 1 : 2;  // warpgroups
 constexpr int SLABS = BLOCK_M / 64 / CONSUMERS;   // of 64 rows, for each consumer
 
@@ -28,7 +29,7 @@ struct alignas(1024) Slice {
     static constexpr int LINES = K_MAJOR ? EXTENT : BLOCK_K;
     static constexpr int PANELS = K_MAJOR ? 1 : EXTENT / WIDTH;
 
-    Half panels[PANELS][LINES][WIDTH];
+    Operand panels[PANELS][LINES][WIDTH];
 
     // Fetches this block's share of the lines for all the blocks that need them.
     __device__ void load(const TensorMap& map, int batch, int start, int k, Barrier& full) {
@@ -45,8 +46,8 @@ struct alignas(1024) Slice {
     // The part from row or column `start` and from `k` on, for wgmma.
     __device__ unsigned long long descriptor(int start, int k) const {
         const unsigned offset = start * BLOCK_K + (K_MAJOR ? k : k * WIDTH);
-        return matrix_descriptor<WIDTH * sizeof(Half)>(shared_address(this), sizeof(panels[0])) +
-               offset / 8;  // in units of 16 bytes
+        return matrix_descriptor<WIDTH * sizeof(Operand)>(shared_address(this), sizeof(panels[0])) +
+               offset / PIECE;
     }
 };
 
@@ -121,6 +122,40 @@ __device__ void produce(Shared& shared, const Schedule& schedule, const TensorMa
 
 using Sums = float[BLOCK_N / 2];
 
+#if SCALED
+
+// Sums over k for the slabs from row `top` of the tile on. With fp8, the tensor cores keep only
+// about 14 bits of a sum, so they sum one stage at a time, and the stages are added in float32.
+__device__ void multiply(Sums (&sums)[SLABS], Shared& shared, RingPosition& ring, int top, int k) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (Sums& slab : sums)
+#pragma unroll
+        for (float& sum : slab) sum = 0;
+    Sums of_stage;
+    for (int k0 = 0; k0 < k; k0 += BLOCK_K, ring.advance()) {
+        const Stage& stage = shared.stages[ring.stage];
+        shared.full[ring.stage].wait(ring.parity);
+#pragma unroll
+        for (int slab = 0; slab < SLABS; ++slab) {
+            wgmma_claim(of_stage);
+            wgmma_begin();
+#pragma unroll
+            for (int step = 0; step < BLOCK_K; step += 2 * PIECE)
+                wgmma(of_stage, stage.a.descriptor(top + 64 * slab, step),
+                      stage.b.descriptor(0, step), step > 0);
+            wgmma_commit();
+            wgmma_wait<0>();
+            wgmma_claim(of_stage);
+            if (slab == SLABS - 1 && lane < CLUSTER) shared.empty[ring.stage].arrive_in(lane);
+#pragma unroll
+            for (int i = 0; i < BLOCK_N / 2; ++i) sums[slab][i] += of_stage[i];
+        }
+    }
+}
+
+#else
+
 // Sums over k for the slabs from row `top` of the tile on. One stage's products are queued before
 // the previous stage's are awaited, so the tensor cores never run dry.
 __device__ void multiply(Sums (&sums)[SLABS], Shared& shared, RingPosition& ring, int top, int k) {
@@ -131,7 +166,7 @@ __device__ void multiply(Sums (&sums)[SLABS], Shared& shared, RingPosition& ring
         shared.full[ring.stage].wait(ring.parity);
         wgmma_begin();
 #pragma unroll
-        for (int step = 0; step < BLOCK_K; step += 16)
+        for (int step = 0; step < BLOCK_K; step += 2 * PIECE)
 #pragma unroll
             for (int slab = 0; slab < SLABS; ++slab)
                 wgmma(sums[slab], stage.a.descriptor(top + 64 * slab, step),
@@ -147,21 +182,46 @@ __device__ void multiply(Sums (&sums)[SLABS], Shared& shared, RingPosition& ring
     for (Sums& slab : sums) wgmma_claim(slab);
 }
 
-// sums = alpha * sums + beta * c, for the warp's 16 rows at `corner`.
-__device__ void scale(Sums& sums, Tile corner, float alpha, float beta, const Matrices& c, int m,
-                      int n) {
+#endif
+
+// Where sums[i] lies in d, for the warp's 16 rows at `corner`.
+__device__ int row_of(Tile corner, int i) {
+    return corner.row + i / 2 % 2 * 8 + int(threadIdx.x % 32) / 4;
+}
+__device__ int column_of(Tile corner, int i) {
+    return corner.column + i / 4 * 8 + int(threadIdx.x % 32) % 4 * 2 + i % 2;
+}
+
+// sums = alpha * sums + beta * c. Those beyond the edge are never stored, so any valid element will
+// do for them.
+__device__ void scale(Sums& sums, Tile corner, const Alpha& alpha, float beta, const Matrices& c,
+                      int m, int n) {
+    const auto row = [&](int i) { return min(row_of(corner, i), m - 1); };
+    const auto column = [&](int i) { return min(column_of(corner, i), n - 1); };
 #pragma unroll
-    for (float& sum : sums) sum *= alpha;
+    for (int i = 0; i < BLOCK_N / 2; ++i) sums[i] *= alpha_at(alpha, row(i), column(i));
     if (beta == 0) return;
-    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < BLOCK_N / 2; ++i)
+        sums[i] += beta * float(c(corner.batch, row(i), column(i)));
+}
+
+#if UNALIGNED
+
+using Output = Matrices;
+
+// Finishes the warp's 16 rows and writes them to d.
+__device__ void store(const Sums& sums, Tile corner, const Output& d, int m, int n) {
 #pragma unroll
     for (int i = 0; i < BLOCK_N / 2; ++i) {
-        const int row = corner.row + i / 2 % 2 * 8 + lane / 4;
-        const int column = corner.column + i / 4 * 8 + lane % 4 * 2 + i % 2;
-        // Sums beyond the edge are never stored, so any valid element will do for them.
-        sums[i] += beta * float(c(corner.batch, min(row, m - 1), min(column, n - 1)));
+        const int row = row_of(corner, i), column = column_of(corner, i);
+        if (row < m && column < n) d(corner.batch, row, column) = Half(ACTIVATION(sums[i]));
     }
 }
+
+#else
+
+using Output = TensorMap;
 
 // Activating all the sums at once, and not as they are stored, would spill registers.
 __device__ unsigned finish(float first, float second) {
@@ -169,7 +229,7 @@ __device__ unsigned finish(float first, float second) {
 }
 
 // Finishes the warp's 16 rows and sends them to d. `turn` says which of its patches is next.
-__device__ void store(const Sums& sums, Tile corner, const TensorMap& d, Patch (&patches)[2],
+__device__ void store(const Sums& sums, Tile corner, const Output& d, Patch (&patches)[2],
                       int& turn) {
     const int lane = threadIdx.x % 32;
     // The swizzle permutes a line's 16-byte pieces by the address bits from 128 up.
@@ -195,9 +255,11 @@ __device__ void store(const Sums& sums, Tile corner, const TensorMap& d, Patch (
     }
 }
 
+#endif
+
 extern "C" __global__ void __launch_bounds__(128 * (CONSUMERS + 1), 1)
 hopper_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, Matrices c,
-            const __grid_constant__ TensorMap d, float alpha, float beta, int batches, int m, int n,
+            const __grid_constant__ Output d, Alpha alpha, float beta, int batches, int m, int n,
             int k) {
     extern __shared__ Shared dynamic_shared[];
     Shared& shared = dynamic_shared[0];
@@ -221,7 +283,7 @@ hopper_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorM
         if (CONSUMERS == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
         const int top = warp / 4 * SLABS * 64;
         RingPosition ring;
-        int turn = 0;
+        [[maybe_unused]] int turn = 0;
         Sums sums[SLABS];
         schedule.for_each_tile([&](Tile tile) {
             multiply(sums, shared, ring, top, k);
@@ -230,7 +292,11 @@ hopper_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorM
                 Tile corner = tile;
                 corner.row += top + 64 * slab + warp % 4 * 16;
                 scale(sums[slab], corner, alpha, beta, c, m, n);
+#if UNALIGNED
+                store(sums[slab], corner, d, m, n);
+#else
                 store(sums[slab], corner, d, shared.patches[warp], turn);
+#endif
             }
         });
         wait_for_stores<0>();

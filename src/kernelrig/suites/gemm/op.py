@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import kernelrig as kr
-from kernelrig.suites.gemm import cpu, hopper, skinny, tiled
+from kernelrig.suites.gemm import cpu, few_rows, hopper, skinny, tiled
 from kernelrig.suites.gemm.product import Product
 
 _ITEMSIZES = {"float32": 4, "float16": 2, "bfloat16": 2}
@@ -28,7 +28,7 @@ def _define(name: str, *batch: str) -> kr.Op:
             "beta": kr.Scalar("float32", default=0.0),
         },
     )
-    for family in (tiled, cpu, skinny, hopper):
+    for family in (tiled, few_rows, cpu, skinny, hopper):
         family.add_plans(op, _product)
 
     op.reference(on="numpy")(_expected_by_numpy)

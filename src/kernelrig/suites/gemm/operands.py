@@ -1,9 +1,23 @@
 """Passing matrices to the kernels of `element.h`."""
 
-from kernelrig import PlanArray
+from kernelrig import Expr, PlanArray
+from kernelrig.suites.gemm.product import Product
+
+
+def has_dense_rows(array: PlanArray) -> Expr | bool:
+    return (array.strides[-1] == 1) | (array.shape[-1] == 1) | (array.size == 0)
 
 
 def matrices(*arrays: PlanArray) -> list[object]:
     """The arguments for a `MATRIX(x)` of each array: itself, then batch, row and column stride."""
     stacks = (array if array.ndim == 3 else array[None] for array in arrays)
     return [argument for stack in stacks for argument in (stack, *stack.strides)]
+
+
+def arguments(product: Product) -> list[object]:
+    """Those of a whole portable GEMM: a, b, c, d, m, n, k, `ALPHA` and beta."""
+    alpha: list[object] = [product.alpha]
+    if isinstance(product.alpha, tuple):
+        alpha = [argument for scales in product.alpha for argument in (scales, *scales.strides)]
+    arrays = matrices(product.a, product.b, product.c, product.d)
+    return [*arrays, *product.sizes[1:], *alpha, product.beta]

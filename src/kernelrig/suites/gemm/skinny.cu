@@ -1,19 +1,23 @@
 // d = ACTIVATION(alpha * a @ b + beta * c) when a has few rows: the time goes into reading b once.
 //
 // A tile of d is ROWS x COLUMNS. There are too few tiles to keep the memory system busy, so k is
-// dealt out in chunks of 32 to the WARPS warps of each of SPLIT blocks. A warp reads its chunks
-// straight into registers and multiplies them on the tensor cores. The warps' sums meet in shared
-// memory; the blocks' sums meet either in their cluster's shared memory (IN_CLUSTER, for Hopper) or
-// in the workspace, where a second kernel adds them up. Both add in a fixed order.
+// dealt out in chunks of 64 bytes to the WARPS warps of each of SPLIT blocks. A warp reads its
+// chunks straight into registers and multiplies them on the tensor cores. The warps' sums meet in
+// shared memory; the blocks' sums meet either in their cluster's shared memory (IN_CLUSTER, for
+// Hopper) or in the workspace, where a second kernel adds them up. Both add in a fixed order.
+//
+// fp8 (SCALED) and rows at any address (UNALIGNED) need B_K_MAJOR. With PDL, the next kernel is
+// launched while the sums are added up.
 //
 // A whole call takes a few microseconds, in which every instruction shows: sizes are clamped once,
 // not tested for each element, and there is no software pipeline, because more warps do as well.
 
 #include "activation.h"
 #include "half.cuh"
+#include "pieces.cuh"
 #include "sm90.cuh"
 
-constexpr int CHUNK = 32;
+constexpr int CHUNK = 4 * PIECE;
 constexpr int CLUSTER = IN_CLUSTER ? SPLIT : 1;
 constexpr int GROUPS = ROWS / 8;           // mma takes eight rows of a at a time
 constexpr int LANE_COLUMNS = COLUMNS / 8;  // a warp's lanes form 8 (along n) x 4 (along k)
@@ -21,33 +25,33 @@ constexpr int LANE_COLUMNS = COLUMNS / 8;  // a warp's lanes form 8 (along n) x 
 // Reads data that is used once. Fetching 256 bytes at a time pays when their other readers keep
 // step: warps of this block along k, or unsplit neighbouring blocks along n.
 #if B_K_MAJOR || SPLIT == 1
-#define STREAM "ld.global.nc.L1::no_allocate.L2::256B"
+#define STREAM LOAD ".L1::no_allocate.L2::256B"
 #else
-#define STREAM "ld.global.nc.L1::no_allocate"
+#define STREAM LOAD ".L1::no_allocate"
 #endif
 
-__device__ void stream(unsigned (&words)[4], const Half* from) {
+__device__ void stream(unsigned (&words)[4], const Operand* from) {
     asm(STREAM ".v4.u32 {%0, %1, %2, %3}, [%4];"
         : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "l"(from));
 }
 
-__device__ void stream(unsigned (&words)[2], const Half* from) {
+__device__ void stream(unsigned (&words)[2], const Operand* from) {
     asm(STREAM ".v2.u32 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(from));
 }
 
-// One lane's part of a chunk of b: eight values of k by LANE_COLUMNS, as lines that are contiguous
-// in memory. pair(column, i) holds the values for k = 2 * i and 2 * i + 1, as mma wants them.
+// One lane's part of a chunk of b: PIECE values of k by LANE_COLUMNS, as lines that are contiguous
+// in memory. word(column, i) holds the i-th quarter of those values, as mma wants them.
 struct Fragment {
 #if B_K_MAJOR
     static constexpr int LINES = LANE_COLUMNS;
     unsigned lines[LINES][4];
 
-    __device__ unsigned pair(int column, int i) const { return lines[column][i]; }
+    __device__ unsigned word(int column, int i) const { return lines[column][i]; }
 #else
     static constexpr int LINES = 8;
     unsigned lines[LINES][LANE_COLUMNS / 2];
 
-    __device__ unsigned pair(int column, int i) const {
+    __device__ unsigned word(int column, int i) const {
         return __byte_perm(lines[2 * i][column / 2], lines[2 * i + 1][column / 2],
                            column % 2 ? 0x7632 : 0x5410);
     }
@@ -58,13 +62,13 @@ struct Fragment {
 struct Quad {
     float sums[2][2];  // [column][row]
 
-    // Adds pairs i and i + 1 along k. Any order of k will do, as long as a and b agree on it.
+    // Adds words i and i + 1 along k. Any order of k will do, as long as a and b agree on it.
     __device__ void add(const Fragment& b, int column, int i, unsigned a0, unsigned a1) {
-        asm("mma.sync.aligned.m16n8k16.row.col.f32." PTX_HALF "." PTX_HALF ".f32"
+        asm("mma.sync.aligned.m16n8" PTX_K ".row.col.f32." PTX_OPERANDS ".f32"
             " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
             : "+f"(sums[0][0]), "+f"(sums[0][1]), "+f"(sums[1][0]), "+f"(sums[1][1])
-            : "r"(b.pair(column, i)), "r"(b.pair(column + 1, i)), "r"(b.pair(column, i + 1)),
-              "r"(b.pair(column + 1, i + 1)), "r"(a0), "r"(a1));
+            : "r"(b.word(column, i)), "r"(b.word(column + 1, i)), "r"(b.word(column, i + 1)),
+              "r"(b.word(column + 1, i + 1)), "r"(a0), "r"(a1));
     }
 };
 
@@ -78,39 +82,47 @@ struct Tile {
 };
 
 // Sums this warp's chunks. Lanes beyond the edge of d repeat valid work, which is never stored.
-__device__ void multiply(Quads& quads, Tile tile, const Matrices& a, const Matrices& b, int m,
+__device__ void multiply(Quads& quads, Tile tile, const Operands& a, const Operands& b, int m,
                          int n, int k) {
     constexpr int STEP = SPLIT * WARPS * CHUNK;
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    const int first = (tile.split * WARPS + warp) * CHUNK, lane_k = lane % 4 * 8;
+    const int first = (tile.split * WARPS + warp) * CHUNK, lane_k = lane % 4 * PIECE;
     const int column = min(tile.left + lane / 4 * LANE_COLUMNS, n - (B_K_MAJOR ? 1 : LANE_COLUMNS));
     const long long k_stride = B_K_MAJOR ? 1 : b.row_stride;
-    const Half* next_b = &b(tile.batch, first + lane_k, column);
+    const Operand* next_b = &b(tile.batch, first + lane_k, column);
 
 #pragma unroll 1
     for (int k0 = first; k0 < k; k0 += STEP, next_b += STEP * k_stride) {
         Fragment from_b = {};
-        uint4 from_a[GROUPS] = {};
-        if (k0 + lane_k < k) {
-            const Half* source = next_b;
+        Piece from_a[GROUPS] = {};
+        const auto read_chunk = [&](auto read_a, auto read_b) {
+            const Operand* source = next_b;
 #pragma unroll
             for (int line = 0; line < Fragment::LINES; ++line) {
-                stream(from_b.lines[line], source);
+                read_b(from_b.lines[line], source);
                 if (!B_K_MAJOR) source += b.row_stride;
                 else if (column + line + 1 < n) source += b.column_stride;
             }
 #pragma unroll
             for (int group = 0; group < GROUPS; ++group) {
-                const Half* row = &a(tile.batch, min(tile.top + 8 * group + lane / 4, m - 1), 0);
-                from_a[group] = __ldg(reinterpret_cast<const uint4*>(row + k0 + lane_k));
+                const Operand* row = &a(tile.batch, min(tile.top + 8 * group + lane / 4, m - 1), 0);
+                read_a(from_a[group], row + k0 + lane_k);
             }
-        }
+        };
+#if UNALIGNED
+        const auto clipped = [&](Piece& to, auto from) { read_clipped(to, from, k - k0 - lane_k); };
+        if (is_inner_piece(k0 + lane_k, k)) read_chunk(read_shifted, read_shifted);
+        else if (k0 + lane_k < k) read_chunk(clipped, clipped);
+#else
+        const auto streamed = [](auto& to, auto from) { stream(to, from); };
+        if (k0 + lane_k < k) read_chunk(read_aligned, streamed);
+#endif
 #pragma unroll
         for (int group = 0; group < GROUPS; ++group)
 #pragma unroll
             for (int j = 0; j < LANE_COLUMNS / 2; ++j) {
-                quads[group][j].add(from_b, 2 * j, 0, from_a[group].x, from_a[group].y);
-                quads[group][j].add(from_b, 2 * j, 2, from_a[group].z, from_a[group].w);
+                quads[group][j].add(from_b, 2 * j, 0, from_a[group][0], from_a[group][1]);
+                quads[group][j].add(from_b, 2 * j, 2, from_a[group][2], from_a[group][3]);
             }
     }
 }
@@ -118,7 +130,7 @@ __device__ void multiply(Quads& quads, Tile tile, const Matrices& a, const Matri
 // Computes the tile's sums over the cluster, and calls emit(row, column, sum) once for each.
 // Row r is added up by block r % CLUSTER, to which every warp sends its part of that row.
 template <typename Emit>
-__device__ void sum_tile(Tile tile, const Matrices& a, const Matrices& b, int m, int n, int k,
+__device__ void sum_tile(Tile tile, const Operands& a, const Operands& b, int m, int n, int k,
                          Emit emit) {
     constexpr int SLOTS = cdiv(ROWS, CLUSTER), SENDERS = CLUSTER * WARPS, THREADS = 32 * WARPS;
     __shared__ alignas(16) float inbox[SLOTS][SENDERS][COLUMNS];
@@ -135,7 +147,13 @@ __device__ void sum_tile(Tile tile, const Matrices& a, const Matrices& b, int m,
     }
 
     Quads quads = {};
+#if PDL
+    wait_for_previous_kernel();
+#endif
     multiply(quads, tile, a, b, m, n, k);
+#if PDL
+    let_next_kernel_start();
+#endif
 
     if constexpr (CLUSTER > 1) cluster_wait();
 #pragma unroll
@@ -168,8 +186,8 @@ __device__ void sum_tile(Tile tile, const Matrices& a, const Matrices& b, int m,
 }
 
 __device__ void finish(float sum, int batch, int row, int column, const Matrices& c,
-                       const Matrices& d, float alpha, float beta) {
-    sum *= alpha;
+                       const Matrices& d, Alpha alpha, float beta) {
+    sum *= alpha_at(alpha, row, column);
     if (beta != 0) sum += beta * float(c(batch, row, column));
     d(batch, row, column) = Half(ACTIVATION(sum));
 }
@@ -177,7 +195,7 @@ __device__ void finish(float sum, int batch, int row, int column, const Matrices
 #if IN_CLUSTER
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
-skinny_gemm(Matrices a, Matrices b, Matrices c, Matrices d, float alpha, float beta, int m, int n,
+skinny_gemm(Operands a, Operands b, Matrices c, Matrices d, Alpha alpha, float beta, int m, int n,
             int k) {
     const Tile tile;
     sum_tile(tile, a, b, m, n, k, [&](int row, int column, float sum) {
@@ -193,7 +211,7 @@ __device__ long long partial_index(int batch, int row, int split, int column, in
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
-skinny_partials(Matrices a, Matrices b, float* partials, int m, int n, int k) {
+skinny_partials(Operands a, Operands b, float* partials, int m, int n, int k) {
     const Tile tile;
     sum_tile(tile, a, b, m, n, k, [&](int row, int column, float sum) {
         partials[partial_index(tile.batch, row, tile.split, column, m, n)] = sum;
@@ -201,7 +219,7 @@ skinny_partials(Matrices a, Matrices b, float* partials, int m, int n, int k) {
 }
 
 // One thread for each element of d; the grid is (blocks along n, m, batch).
-extern "C" __global__ void skinny_finish(const float* partials, Matrices c, Matrices d, float alpha,
+extern "C" __global__ void skinny_finish(const float* partials, Matrices c, Matrices d, Alpha alpha,
                                          float beta, int m, int n) {
     const int batch = blockIdx.z, row = blockIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x;
     if (column >= n) return;

@@ -1,10 +1,10 @@
-"""The plans for 16-bit products with few rows, as in decoding: as fast as b can be read."""
+"""The plans for 16-bit and fp8 products with few rows, as in decoding: as fast as b can be read."""
 
 from typing import Any
 
 import kernelrig as kr
 from kernelrig import PlanArray, Planner
-from kernelrig.suites.gemm.half import MAX_SIZE, is_half, matrices
+from kernelrig.suites.gemm.half import MAX_SIZE, alpha, is_half, matrices, piece
 from kernelrig.suites.gemm.product import Product, ProductOf
 
 _MAX_GRID_YZ = 65535
@@ -28,11 +28,12 @@ def _worth_trying(ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int) -> bool:
     return WARPS == 4 or (WARPS == 8 and SPLIT <= 2)
 
 
-def _require_vectors(p: Planner, array: PlanArray) -> None:
-    """Its rows can be read in pieces of 16 bytes."""
-    p.require(array.aligned(16), array.strides[-1] == 1, array.shape[-1] % 8 == 0)
+def _require_pieces(p: Planner, array: PlanArray) -> None:
+    """Its rows are made of whole, aligned pieces of 16 bytes."""
+    elements = 16 // array.dtype.itemsize
+    p.require(array.aligned(16), array.shape[-1] % elements == 0)
     for size, stride in zip(array.shape[:-1], array.strides[:-1], strict=True):
-        p.require((size == 1) | (stride % 8 == 0))
+        p.require((size == 1) | (stride % elements == 0))
 
 
 def _launch_tiles(p: Planner, name: str, product: Product, *args: object, **config: int) -> None:
@@ -43,8 +44,10 @@ def _launch_tiles(p: Planner, name: str, product: Product, *args: object, **conf
     """
     a, b, (batch, m, n, k) = product.a, product.b, product.sizes
     split, tiles_n = config["SPLIT"], kr.cdiv(n, config["COLUMNS"])
-    _require_vectors(p, a)
-    _require_vectors(p, b.mT if config["B_K_MAJOR"] else b)
+    for operand in a, b.mT if config["B_K_MAJOR"] else b:
+        p.require(operand.strides[-1] == 1)
+        if "UNALIGNED" not in config:
+            _require_pieces(p, operand)
     p.require(kr.maximum(m, tiles_n, batch) <= _MAX_GRID_YZ, k <= MAX_SIZE)
     for rows, is_used in (8, m <= 8), (config["ROWS"], m > 8):
         p.launch(
@@ -58,14 +61,17 @@ def _launch_tiles(p: Planner, name: str, product: Product, *args: object, **conf
             grid=(is_used * split * kr.cdiv(m, rows), tiles_n, batch),
             block=32 * config["WARPS"],
             cluster=split if config["IN_CLUSTER"] and split > 1 else None,
+            pdl=bool(config.get("PDL")),
         )
 
 
 def _epilogue(p: Planner, product: Product) -> tuple[object, ...]:
-    return matrices(p, product.c), matrices(p, product.d), product.alpha, product.beta
+    return matrices(p, product.c), matrices(p, product.d), alpha(p, product), product.beta
 
 
-def add_plans(op: kr.Op, product_of: ProductOf) -> None:
+def add_plans(op: kr.Op, product_of: ProductOf, *, fp8: bool = False) -> None:
+    b_layouts = [1] if fp8 else [0, 1]
+
     @op.plan(
         is_half,
         _shared_memory_fits,
@@ -78,15 +84,35 @@ def add_plans(op: kr.Op, product_of: ProductOf) -> None:
         COLUMNS=[32, 64],
         WARPS=[4, 5, 8, 16],
         SPLIT=[4, 1, 2, 3, 5, 8],
-        B_K_MAJOR=[0, 1],
+        B_K_MAJOR=b_layouts,
+        PDL=[0],  # 1 shows its gain or loss only in a chain: tune it with --overlap
     )
     def skinny_cluster(
-        p: Planner, ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int, B_K_MAJOR: int, **named: Any
-    ) -> None:
+        p: Planner, ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int, B_K_MAJOR: int, PDL: int,
+        **named: Any,
+    ) -> None:  # fmt: skip
         product = product_of(named)
         _launch_tiles(
-            p, "skinny_gemm", product, *_epilogue(p, product),
-            IN_CLUSTER=1, ROWS=ROWS, COLUMNS=COLUMNS, WARPS=WARPS, SPLIT=SPLIT, B_K_MAJOR=B_K_MAJOR,
+            p, "skinny_gemm", product, *_epilogue(p, product), IN_CLUSTER=1,
+            ROWS=ROWS, COLUMNS=COLUMNS, WARPS=WARPS, SPLIT=SPLIT, B_K_MAJOR=B_K_MAJOR, PDL=PDL,
+        )  # fmt: skip
+
+    @op.plan(
+        is_half,
+        _suits_height,
+        lambda k: k % piece(fp8) != 0,
+        source="skinny.cu",
+        backends=["cuda"],
+        archs=["sm_90+"],
+        ROWS=[16, 32],
+        WARPS=[4, 8],
+        SPLIT=[4, 1, 2, 8],
+    )
+    def skinny_unaligned(p: Planner, ROWS: int, WARPS: int, SPLIT: int, **named: Any) -> None:
+        product = product_of(named)
+        _launch_tiles(
+            p, "skinny_gemm", product, *_epilogue(p, product), IN_CLUSTER=1,
+            ROWS=ROWS, COLUMNS=32, WARPS=WARPS, SPLIT=SPLIT, B_K_MAJOR=1, UNALIGNED=1,
         )  # fmt: skip
 
     @op.plan(
@@ -94,10 +120,10 @@ def add_plans(op: kr.Op, product_of: ProductOf) -> None:
         _suits_height,
         source="skinny.cu",
         backends=["cuda"],
-        archs=["sm_80+"],
+        archs=["sm_89+" if fp8 else "sm_80+"],
         ROWS=[16, 32],
         SPLIT=[4, 1, 16, 64],
-        B_K_MAJOR=[0, 1],
+        B_K_MAJOR=b_layouts,
     )
     def skinny_workspace(p: Planner, ROWS: int, SPLIT: int, B_K_MAJOR: int, **named: Any) -> None:
         product = product_of(named)

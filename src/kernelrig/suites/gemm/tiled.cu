@@ -65,14 +65,6 @@ FUNCTION void gather(float* values, const LOCAL float* line, int thread, int thr
     }
 }
 
-#ifdef SCALED  // each row of a and each column of b has a scale; with a step of 0, the same one
-#define ALPHA const GLOBAL float *a_scales, i64 a_step, const GLOBAL float *b_scales, i64 b_step
-#define ALPHA_AT(row, col) (a_scales[(row) * a_step] * b_scales[(col) * b_step])
-#else
-#define ALPHA float alpha
-#define ALPHA_AT(row, col) alpha
-#endif
-
 KERNEL(THREADS) tiled(const OPERAND(a), const OPERAND(b), const MATRIX(c), MATRIX(d),
                       i64 m, i64 n, i64 k, ALPHA, float beta) {
     // Two of each, used in turn, so that one barrier per slice is enough.

@@ -4,8 +4,8 @@ from typing import Any
 
 import kernelrig as kr
 from kernelrig import Planner
-from kernelrig.suites.gemm.operands import matrices
-from kernelrig.suites.gemm.product import Product, ProductOf
+from kernelrig.suites.gemm.operands import arguments
+from kernelrig.suites.gemm.product import ProductOf
 
 
 def _threads_fit(TILE_M: int, TILE_N: int, MICRO: int) -> bool:
@@ -21,13 +21,6 @@ def _worth_trying(device: Any, TILE_M: int, TILE_N: int, TILE_K: int, k: int) ->
     return device.kind == "gpu" or (TILE_M, TILE_N, TILE_K) == (64, 64, 16)
 
 
-def _alpha(product: Product) -> list[object]:
-    """The arguments for the kernel's `ALPHA`."""
-    if not isinstance(product.alpha, tuple):
-        return [product.alpha]
-    return [argument for scales in product.alpha for argument in (scales, *scales.strides)]
-
-
 def add_plans(op: kr.Op, product_of: ProductOf) -> None:
     @op.plan(
         _threads_fit,
@@ -40,16 +33,11 @@ def add_plans(op: kr.Op, product_of: ProductOf) -> None:
     )
     def tiled(p: Planner, TILE_M: int, TILE_N: int, TILE_K: int, MICRO: int, **named: Any) -> None:
         product = product_of(named)
-        batch, m, n, k = product.sizes
+        batch, m, n, _ = product.sizes
         config = {"TILE_M": TILE_M, "TILE_N": TILE_N, "TILE_K": TILE_K, "MICRO": MICRO}
         p.launch(
             p.kernel("tiled", defines=product.macros | config),
-            *matrices(product.a, product.b, product.c, product.d),
-            m,
-            n,
-            k,
-            *_alpha(product),
-            product.beta,
+            *arguments(product),
             grid=batch * kr.cdiv(m, TILE_M) * kr.cdiv(n, TILE_N),
             block=TILE_M * TILE_N // MICRO**2,
         )

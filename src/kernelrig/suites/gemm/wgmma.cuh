@@ -1,5 +1,5 @@
-// Hopper's warpgroup matrix product for a 64 x BLOCK_N x 16 step, with both operands in shared
-// memory. BLOCK_N is a multiple of 32, up to 256.
+// Hopper's warpgroup matrix product for 64 x BLOCK_N and 32 bytes of k, with both operands in
+// shared memory. BLOCK_N is a multiple of 32, up to 256.
 #pragma once
 
 #include "half.cuh"
@@ -37,6 +37,13 @@
 #define QUOTE(text) #text
 #define TEXT(macro) QUOTE(macro)
 
+// Only 16-bit operands may have m or n as their contiguous axis.
+#if SCALED
+#define TRANSPOSES ""
+#else
+#define TRANSPOSES ", 1 - " TEXT(A_K_MAJOR) ", 1 - " TEXT(B_K_MAJOR)
+#endif
+
 // Tells wgmma where an operand lies: lines of SWIZZLE bytes in groups of eight, as TMA writes them.
 // `panel_nbytes` steps along m or n when k is not the contiguous axis, and is unused otherwise.
 template <int SWIZZLE>
@@ -54,9 +61,8 @@ __device__ inline void wgmma(float (&sums)[BLOCK_N / 2], unsigned long long a,
     // The inputs are listed as outputs so that their numbers do not depend on the width.
     asm volatile("{ .reg .pred accumulate;\n"
                  "setp.ne.b32 accumulate, %2, 0;\n"
-                 "wgmma.mma_async.sync.aligned.m64n" TEXT(BLOCK_N) "k16.f32." PTX_HALF "." PTX_HALF
-                 " {" FOR_WIDTH(SLOTS_, BLOCK_N) "}, %0, %1, accumulate, 1, 1,"
-                 " 1 - " TEXT(A_K_MAJOR) ", 1 - " TEXT(B_K_MAJOR) "; }"
+                 "wgmma.mma_async.sync.aligned.m64n" TEXT(BLOCK_N) PTX_K ".f32." PTX_OPERANDS
+                 " {" FOR_WIDTH(SLOTS_, BLOCK_N) "}, %0, %1, accumulate, 1, 1" TRANSPOSES "; }"
                  : "+l"(a), "+l"(b), "+r"(accumulate), FOR_WIDTH(SUMS_, BLOCK_N));
 }
 
