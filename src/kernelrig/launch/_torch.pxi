@@ -2,6 +2,7 @@
 
 ctypedef c_bool (*AskTensor)(const void* tensor) noexcept
 ctypedef c_bool (*AskThread)() noexcept
+ctypedef void** (*FindInTensor)(const void* tensor) noexcept
 ctypedef void (*TellTensor)(const void* tensor) noexcept
 
 
@@ -13,6 +14,7 @@ cdef class Torch:
     cdef Py_ssize_t offset  # of the `at::Tensor` in a Python tensor; 0 without entry points
     cdef AskTensor is_neg, is_inference, impl_requires_grad
     cdef AskThread grad_mode
+    cdef FindInTensor version_counter
     cdef TellTensor bump_version
 
     def __init__(self, torch, increment_versions, entry_points):
@@ -25,6 +27,7 @@ cdef class Torch:
             self.is_inference = <AskTensor>pointer(entry_points.is_inference)
             self.impl_requires_grad = <AskTensor>pointer(entry_points.requires_grad)
             self.grad_mode = <AskThread>pointer(entry_points.is_grad_enabled)
+            self.version_counter = <FindInTensor>pointer(entry_points.version_counter)
             self.bump_version = <TellTensor>pointer(entry_points.bump_version)
 
     cdef inline void** inside(self, tensor) noexcept:
@@ -42,8 +45,8 @@ cdef class Torch:
         return tensor.requires_grad is True
 
     cdef inline int mark_written(self, tensor) except -1:
-        if not self.offset:
-            self.increment_versions((tensor,))
-        elif not self.is_inference(self.inside(tensor)):  # which has no version
+        if self.offset and self.version_counter(self.inside(tensor))[0] != NULL:
             self.bump_version(self.inside(tensor))
+        elif not (self.offset and self.is_inference(self.inside(tensor))):
+            self.increment_versions((tensor,))  # here, an exception of torch's becomes Python's
         return 0

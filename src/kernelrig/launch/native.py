@@ -41,11 +41,12 @@ def _reader(kind: type) -> _fast.Reader:
         return _fast.Reader(own=True)
     if framework is None or not framework.shares_stream:
         return _fast.Reader()
-    return _fast.Reader(
-        framework=framework,
-        exchange=getattr(kind, "__dlpack_c_exchange_api__", None),
-        torch=_torch() if framework is frameworks.TORCH else None,
-    )
+    exchange = getattr(kind, "__dlpack_c_exchange_api__", None)
+    if framework is not frameworks.TORCH:
+        return _fast.Reader(framework=framework, exchange=exchange)
+    if not issubclass(kind, sys.modules["torch"].Tensor):  # only a tensor can be read in C++
+        return _fast.Reader()
+    return _fast.Reader(framework=framework, exchange=exchange, torch=_torch())
 
 
 @functools.cache

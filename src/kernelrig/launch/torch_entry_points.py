@@ -1,4 +1,4 @@
-"""The C++ functions behind the five things that each call asks or tells torch.
+"""The C++ functions behind what each call asks or tells torch.
 
 Through Python they would cost a third as much as the launch itself. torch exports them, but does
 not promise to, so they are used only if all are there and a tensor holds what they expect.
@@ -14,6 +14,7 @@ _SYMBOLS = {
     "is_inference": "_ZN2at6native12is_inferenceERKNS_6TensorE",
     "requires_grad": "_ZNK3c1010TensorImpl13requires_gradEv",
     "is_grad_enabled": "_ZN3c108GradMode10is_enabledEv",
+    "version_counter": "_ZN5torch8autograd4impl15version_counterERKN2at6TensorE",
     "bump_version": "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
 }
 _WORD_NBYTES = ctypes.sizeof(ctypes.c_void_p)
@@ -27,7 +28,8 @@ class TorchEntryPoints(msgspec.Struct, frozen=True):
     is_inference: int
     requires_grad: int  # takes that pointer itself, where the others take a reference to it
     is_grad_enabled: int
-    bump_version: int
+    version_counter: int  # gives the address of a pointer, which is null if the tensor has none
+    bump_version: int  # throws if it has none
 
 
 def find(torch: Any) -> TorchEntryPoints | None:

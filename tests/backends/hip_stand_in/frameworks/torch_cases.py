@@ -112,6 +112,29 @@ def test_inference_tensors_may_be_written():
             assert copy(torch.full((2, 4), float(value)), out=y).unique().tolist() == [value]
 
 
+def test_a_tensor_that_lacks_a_version_outside_inference_mode_raises():
+    copy, x = same(), torch.ones(2, 4)
+    with torch.inference_mode():
+        y = torch.zeros(2, 4)
+    y.data = torch.zeros(2, 4)  # as `Module.to` does
+    copy(x, out=torch.zeros(2, 4))
+    with pytest.raises(RuntimeError, match="Inplace update to inference tensor"):
+        copy(x, out=y)
+
+
+def test_a_torch_object_that_is_no_tensor_is_not_read_as_one(dev):
+    class Holder(torch.nn.Module):
+        def __getattr__(self, name):
+            return getattr(x, name)
+
+        def __dlpack__(self, **options):
+            return x.__dlpack__()
+
+    copy, x = same(), torch.ones(2, 4)
+    for _ in range(2):
+        assert copy(Holder()).tolist() == x.tolist()
+
+
 @pytest.mark.parametrize("is_repeat", [False, True])
 def test_a_direct_call_warns_once_that_it_drops_gradients(is_repeat):
     copy, x = same(), torch.ones(2, 4, requires_grad=True)
@@ -238,7 +261,9 @@ def test_torch_is_asked_in_cxx_and_answers_as_it_does_in_python():
     with torch.inference_mode():
         tensors = [torch.ones(2)]
     tensors += [torch.ones(2), torch._neg_view(torch.ones(2)), torch.nn.Parameter(torch.ones(2))]
+    find = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.c_void_p)
     for x in [*tensors, tensors[-1][:1]]:
+        assert bool(find(found.version_counter)(id(x) + found.offset)[0]) != x.is_inference()
         assert ask(found.is_neg)(id(x) + found.offset) == x.is_neg()
         assert ask(found.is_inference)(id(x) + found.offset) == x.is_inference()
         assert ask(found.requires_grad)(x._cdata) == x.requires_grad
