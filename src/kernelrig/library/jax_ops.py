@@ -30,6 +30,7 @@ from kernelrig.plan.selection import named_codes, scalar_value
 
 _TARGET = "kernelrig"
 _PLATFORMS = ("CUDA", "ROCM")
+_API_FUNCTIONS = {0: "Error_Create", 4: "Stream_Get", 17: "DeviceOrdinal_Get"}  # in `kr_xla_api`
 _SLOT_BITS = 48  # while tracing, each array has an address of its own, which is never read
 
 
@@ -52,7 +53,8 @@ def _register_handler(jax: Any) -> None:
     version = re.search(
         r"(?s)#define XLA_FFI_API_MAJOR 0\b.*#define XLA_FFI_API_MINOR (\d+)", header
     )
-    if not version or "XLA_FFI_DeviceOrdinal_Get" not in header:
+    functions = dict(enumerate(re.findall(r"_API_STRUCT_FIELD\(XLA_FFI_(\w+)\);", header)))
+    if not version or not _API_FUNCTIONS.items() <= functions.items():
         raise Error(
             f"JAX {jax.__version__} has another interface for foreign functions than this "
             "kernelrig: upgrade the older of the two"

@@ -1,7 +1,7 @@
 /* A handler for XLA's foreign function interface, through which `jax.jit` calls an op.
  *
- * It declares the parts of xla/ffi/api/c_api.h that it uses, so that it builds without JAX. Their
- * layout holds for all of major version 0. Generated libraries do not have this file. */
+ * It declares the parts of xla/ffi/api/c_api.h that it uses, so that it builds without JAX.
+ * `library/jax_ops.py` checks that header. Generated libraries do not have this file. */
 #include <stdio.h>
 
 #include "call.h"
@@ -186,7 +186,7 @@ static void *kr_xla_handler(const kr_xla_frame *frame)
         return error;
     while (op && op->digest != words[0])
         op = op->next;
-    if (!op || device.ordinal >= op->device_count || !op->selectors[device.ordinal])
+    if (!op || (uint32_t)device.ordinal >= op->device_count || !op->selectors[device.ordinal])
         return kr_xla_error(frame, KR_XLA_INVALID_ARGUMENT,
                             "this op is not loaded on this device: call its register_jax()");
     return kr_xla_run(frame, op->selectors[device.ordinal], op->register_count, words + 1,

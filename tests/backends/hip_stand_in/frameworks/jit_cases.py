@@ -12,7 +12,7 @@ import pytest
 from jax import numpy as jnp
 
 import kernelrig as kr
-from kernelrig.library import bundle
+from kernelrig.library import bundle, jax_ops
 
 SOURCE = kr.Source(text='extern "C" __global__ void touch(const float* x, float a, int n) {}')
 
@@ -113,3 +113,13 @@ def test_a_failed_launch_is_an_error(lib, runtime):
     runtime.fail_once("hipModuleLaunchKernel", 700)
     with pytest.raises(Exception, match="a launch failed with the driver's status 700"):
         same(jnp.ones((2, 4))).block_until_ready()
+
+
+def test_a_jax_whose_functions_lie_elsewhere_is_refused(tmp_path, monkeypatch):
+    name = "xla/ffi/api/c_api.h"
+    header = Path(jax.ffi.include_dir(), name).read_text()
+    (tmp_path / name).parent.mkdir(parents=True)
+    (tmp_path / name).write_text(header.replace("_API_STRUCT_FIELD(XLA_FFI_State_Get);", ""))
+    monkeypatch.setattr(jax.ffi, "include_dir", lambda: tmp_path)
+    with pytest.raises(kr.Error, match="another interface for foreign functions"):
+        jax_ops._register_handler.__wrapped__(jax)
