@@ -1,7 +1,9 @@
 import hashlib
+import random
 import struct
 from pathlib import Path
 
+import made_up
 import msgspec
 import pytest
 from hypothesis import given, settings
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 import kernelrig as kr
 from kernelrig.library import bundle, ranking
+from kernelrig.plan import model
 
 SAMPLE = Path(__file__).parents[1] / "formats/samples/format1_small.krig"  # examples/from_c, sm_90
 
@@ -75,6 +78,44 @@ def test_any_cut_or_changed_byte_is_refused(data):
 def test_a_bad_bundle_is_named_for_what_it_is(make, message):
     with pytest.raises(kr.FormatError, match=message):
         kr.load(make(SAMPLE.read_bytes()))
+
+
+def beyond_the_limits():
+    (entry,), replace = bundle.decode(SAMPLE.read_bytes(), "").ops, msgspec.structs.replace
+    interface, (variant,) = entry.interface, entry.variants
+    (x, y), (factor,), (step,) = interface.arrays, interface.scalars, variant.plan.steps
+    for args in [
+        (x, factor, replace(y, shape=("n",) * 9, strides=(1,) * 9)),
+        (x, factor, replace(y, role="in")),
+        (x, replace(factor, dtype="complex128"), y),
+        (x, factor, y, *(replace(x, name=f"x{index}") for index in range(61))),
+    ]:
+        yield replace(entry, interface=replace(interface, args=args))
+    scratch = tuple(model.Scratch(f"s{index}", "uint8", 1, 256) for index in range(65))
+    tensor_map = model.TensorMap(step.args[0], (16,) * 6, 0)
+    for changes in [{"scratch": scratch}, {"steps": (replace(step, args=(tensor_map,)),)}]:
+        yield replace(entry, variants=(replace(variant, plan=replace(variant.plan, **changes)),))
+
+
+@pytest.mark.parametrize("entry", [*beyond_the_limits()])
+def test_what_the_c_runtime_has_no_room_for_is_refused(entry):
+    binaries = bundle.decode(SAMPLE.read_bytes(), "").binaries
+    with pytest.raises(kr.FormatError, match="damaged: scale is outside the limits"):
+        kr.load(bundle.encode(bundle.Bundle((entry,), binaries)))
+
+
+@pytest.mark.parametrize("offset", [-1 << 20, 1, 1 << 20])
+def test_a_field_outside_a_kernels_arguments_is_never_written(best, offset):
+    replace, contents = msgspec.structs.replace, made_up.bundle(random.Random(0), best, 1)
+    (entry,), number = contents.ops, model.ScalarArgument("factor", "float32")
+    variant, (step,) = entry.variants[0], entry.variants[0].plan.steps
+    last = model.StructValue(4, (model.Field("value", offset, "float32", number),))
+    plan = replace(variant.plan, steps=(replace(step, args=(*step.args[:-1], last)),))
+    values = entry.interface.complete({"m": 2, "n": 2, "bias": None})
+    row = bundle.Row(values, 0, best.info.name, 1.0, None)
+    entry = replace(entry, variants=(replace(variant, plan=plan),), rows=(row,))
+    pick = kr.load(bundle.encode(replace(contents, ops=(entry,)))).pick
+    assert not pick.supports(best.zeros((2, 2)))
 
 
 def test_an_oversized_file_is_refused_unread(tmp_path):

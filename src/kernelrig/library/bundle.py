@@ -8,16 +8,26 @@ from pathlib import Path
 import msgspec
 
 from kernelrig import _features
+from kernelrig.abi.dtypes import dtype_of
 from kernelrig.abi.signature import Binary
 from kernelrig.errors import ArgumentError, FormatError
+from kernelrig.launch import _fast
 from kernelrig.plan.coverage import Coverage
 from kernelrig.plan.interface import Interface
-from kernelrig.plan.model import CallStep, LaunchStep, Plan
+from kernelrig.plan.model import (
+    MAX_SCRATCH,
+    CallStep,
+    LaunchStep,
+    Plan,
+    StructValue,
+    TensorMap,
+)
 from kernelrig.plan.terms import Value
 
 FORMAT_VERSION = 2
 MAX_NBYTES = 1 << 30
 MAGIC = b"KRIG\r\n\x1a\n"  # as in PNG, a transfer that mangles line ends shows here
+_MAX_TENSOR_MAP_RANK = 5
 _HEADER = struct.Struct("<8sIQ32s")  # magic, version, the payload's size and its SHA-256
 
 
@@ -181,9 +191,33 @@ def _check(entry: Entry, binaries: int) -> None:
     )
     if not (rows_fit and intervals_fit and all(_fits(v, binaries) for v in entry.variants)):
         raise ArgumentError(f"the table of {interface.name} refers to what is not there")
+    plans = (variant.plan for variant in entry.variants)
+    if not (_could_be_declared(interface) and all(map(_could_be_traced, plans))):
+        raise ArgumentError(f"{interface.name} is outside the limits of an op")
 
 
 def _fits(variant: Variant, binaries: int) -> bool:
     of_code = (step for step in variant.plan.steps if isinstance(step, LaunchStep | CallStep))
     steps_fit = all(0 <= step.binary < len(variant.binaries) for step in of_code)
     return steps_fit and all(0 <= place < binaries for place in variant.binaries)
+
+
+# The C runtime relies on these limits, and does not check them.
+
+
+def _could_be_declared(interface: Interface) -> bool:
+    written = [spec for spec in interface.arrays if spec.role != "in"]
+    return (
+        len(interface.args) < _fast.MAX_SLOT_COUNT
+        and bool(written)
+        and not any(spec.optional for spec in written)
+        and all(len(s.shape) == len(s.strides) <= _fast.MAX_AXIS_COUNT for s in interface.arrays)
+        and all(dtype_of(spec.dtype).itemsize <= 8 for spec in interface.scalars)
+    )
+
+
+def _could_be_traced(plan: Plan) -> bool:
+    args = [arg for s in plan.steps if isinstance(s, LaunchStep | CallStep) for arg in s.args]
+    args += [field.value for arg in args if isinstance(arg, StructValue) for field in arg.fields]
+    ranks = (len(arg.box) for arg in args if isinstance(arg, TensorMap))
+    return len(plan.scratch) <= MAX_SCRATCH and max(ranks, default=0) <= _MAX_TENSOR_MAP_RANK

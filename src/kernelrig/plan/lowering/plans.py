@@ -7,7 +7,7 @@ from typing import NamedTuple
 import ml_dtypes
 
 from kernelrig.abi.dtypes import DType, dtype_of, kind_of, limits, scalar_bytes
-from kernelrig.abi.signature import Binary, Parameter, Signature
+from kernelrig.abi.signature import POINTER_NBYTES, Binary, Parameter, Signature
 from kernelrig.errors import ArgumentError
 from kernelrig.launch import checks
 from kernelrig.memory.array import shortest_pattern
@@ -139,8 +139,14 @@ class _Arguments:
         offsets: list[Item] = [parameter.offset for parameter in signature.parameters]
         return _Step(action, step.binary, signature.symbol, bytes(self._packed), *varying, offsets)
 
+    def _place(self, at: int, nbytes: int = POINTER_NBYTES) -> int:
+        """The runtime writes there unchecked, so a damaged bundle must stop here."""
+        if not 0 <= at <= len(self._packed) - nbytes:
+            raise ArgumentError(f"but {nbytes} bytes at {at} are outside the arguments")
+        return at
+
     def _write(self, at: int, data: bytes) -> None:
-        self._packed[at : at + len(data)] = data
+        self._packed[self._place(at, len(data)) : at + len(data)] = data
 
     def _argument(self, parameter: Parameter, operand: model.Operand) -> None:
         at, name = parameter.offset, self._signature.name
@@ -149,7 +155,7 @@ class _Arguments:
                 memory, alignment = self._views.range_of(operand), parameter.type.align
                 reason = f"{name} needs {operand.name} to be aligned to {alignment} bytes"
                 self._views.require_aligned(memory, alignment, reason)
-                self._pointers.append((at, self._views.table(memory)))
+                self._pointers.append((self._place(at), self._views.table(memory)))
             case model.Number(value) if isinstance(value, int | float):
                 self._write(at, checks.value_bytes(parameter, value))
             case model.Constant():
@@ -166,21 +172,21 @@ class _Arguments:
         views = self._views
         match operand:
             case model.View():
-                self._pointers.append((at, views.table(views.range_of(operand))))
+                self._pointers.append((self._place(at), views.table(views.range_of(operand))))
             case model.Number(value) if dtype is not None:
                 self._number(at, value, dtype)
             case model.Constant(data=data):
                 self._write(at, data)
             case model.ScalarArgument(name):
                 scalar = views.scope.scalars[name]
-                register = views.scope.code.register(scalar.bits)
-                self._numbers.append((at, scalar.dtype.itemsize, register))
+                self._computed(at, scalar.dtype, scalar.bits)
             case model.CallersStream():
-                self._streams.append(at)
+                self._streams.append(self._place(at))
             case model.TensorMap(view, swizzle=swizzle):
                 memory = views.range_of(view)
                 kinds = _tensor_map_type(dtype_of(view.dtype)), _SWIZZLES.index(swizzle)
                 axes = views.tensor_map_axes(operand, memory)
+                at = self._place(at, operands.TENSOR_MAP_NBYTES)
                 self._tensor_maps.append((at, views.table(memory), *kinds, axes))
 
     def _number(self, at: int, term: Term, dtype: DType) -> None:
@@ -193,8 +199,11 @@ class _Arguments:
             dtype = ml_dtypes.finfo(dtype).dtype  # the imaginary part stays 0
         reason = f"{self._signature.name} takes {show(term)} as {dtype}, which cannot hold it"
         convert = self._float if kind_of(dtype) == "float" else self._integer
-        register = self._views.scope.code.register(convert(term, dtype, reason))
-        self._numbers.append((at, dtype.itemsize, register))
+        self._computed(at, dtype, convert(term, dtype, reason))
+
+    def _computed(self, at: int, dtype: DType, value: Expression) -> None:
+        register = self._views.scope.code.register(value)
+        self._numbers.append((self._place(at, dtype.itemsize), dtype.itemsize, register))
 
     def _integer(self, term: Term, dtype: DType, reason: str) -> Expression:
         views = self._views
