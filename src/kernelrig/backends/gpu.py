@@ -42,6 +42,16 @@ def address_of(library: ctypes.CDLL, name: str) -> int:
     return ctypes.cast(library[name], ctypes.c_void_p).value or 0
 
 
+def required_blocks(code: bytes) -> dict[str, Dim3]:
+    """By symbol, for the AMD kernels whose one right block the driver would not insist on."""
+    if b".reqd_workgroup_size" not in code:
+        return {}
+    from kernelrig.abi.objects import read_objects  # slow to import, and few kernels need it
+
+    kernels = (kernel for found in read_objects(code) for kernel in found.kernels)
+    return {kernel.name: kernel.required_block for kernel in kernels if kernel.required_block}
+
+
 class GpuBackend(ABC):
     info: DeviceInfo
     dlpack_device: tuple[int, int] | None
@@ -66,10 +76,6 @@ class GpuBackend(ABC):
 
     @abstractmethod
     def allow_shared(self, handle: int, nbytes: int) -> None: ...
-
-    def required_blocks(self, code: bytes) -> dict[str, Dim3]:
-        """By symbol, for the kernels whose one right block the driver would not insist on."""
-        return {}
 
     def max_cooperative_blocks(self, handle: int, geometry: Geometry) -> int:
         each = self.resident_blocks(handle, math.prod(geometry.block), geometry.shared_nbytes)
@@ -189,7 +195,7 @@ class GpuCode:
         self._code = code  # a driver that loads lazily may read it later
         self._handle = backend.call("ModuleLoadData", code)
         backend.release_with(self, "ModuleUnload", self._handle)
-        self._required_blocks = backend.required_blocks(code)
+        self._required_blocks = required_blocks(code)
 
     def function(self, symbol: str) -> "GpuFunction":
         handle = self.backend.call("ModuleGetFunction", self._handle, symbol.encode())

@@ -6,7 +6,7 @@ from typing import Any
 
 from kernelrig.backends import rocm
 from kernelrig.backends.gpu import GpuBackend, address_of
-from kernelrig.backends.protocol import DeviceInfo, Dim3, EntryPoints, Stream
+from kernelrig.backends.protocol import DeviceInfo, EntryPoints, Stream
 from kernelrig.errors import DeviceError, DriverError
 
 _DLPACK_ROCM = 10
@@ -168,14 +168,6 @@ class HipBackend(GpuBackend):
     def after_failed_capture(self, stream: Stream) -> Stream:
         """Up to ROCm 7.2 the stream never leaves the capture, and ending that again crashes."""
         return self.create_stream() if self.is_capturing(stream) else stream
-
-    def required_blocks(self, code: bytes) -> dict[str, Dim3]:
-        if b".reqd_workgroup_size" not in code:
-            return {}
-        from kernelrig.abi.objects import read_objects  # slow to import, and few kernels need it
-
-        kernels = (kernel for found in read_objects(code) for kernel in found.kernels)
-        return {kernel.name: kernel.required_block for kernel in kernels if kernel.required_block}
 
     def explain(self, status: int) -> str:
         return _explain(status)

@@ -4,6 +4,8 @@ import shutil
 import struct
 import subprocess
 
+import c_calls
+import made_up
 import numpy as np
 import pytest
 
@@ -85,7 +87,7 @@ def test_assembly_that_lists_no_arguments_can_take_none(clang, dev):
         kr.compile(source, device=dev)
 
 
-def test_a_block_that_the_code_object_requires_is_the_only_one(dev, clang, runtime):
+def test_a_block_that_the_code_object_requires_is_the_only_one(dev, clang, runtime, tmp_path):
     text = "__attribute__((reqd_work_group_size(32, 2, 1))) kernel void put(global float* y) {}"
     path = clang("put.cl", text, "--target=amdgcn-amd-amdhsa", "-mcpu=gfx942", "-nogpulib")
     source = kr.Source(path, signatures={"put": "float* y"})
@@ -95,3 +97,10 @@ def test_a_block_that_the_code_object_requires_is_the_only_one(dev, clang, runti
         with pytest.raises(kr.ArgumentError, match=r"compiled for block \(32, 2, 1\)"):
             put(y, grid=1, block=block)
     assert [launch["block"] for launch in runtime.launches()] == [(32, 2, 1)]
+    op = kr.Op("put", source, args={"y": kr.InOut("float32", "n")})
+    op.plan()(lambda p, y, n: p.launch("put", y, grid=1, block=(32, n)))
+    built = op.build()
+    in_c = c_calls.compiled(made_up.of_built(built, dev, {"n": 2}), tmp_path)
+    for n, status in [(2, c_calls.OK), (3, c_calls.NO_VARIANT)]:
+        y = dev.zeros(n)
+        assert (built.supports(y), in_c(y)) == (status == c_calls.OK, status)

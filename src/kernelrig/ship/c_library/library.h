@@ -15,6 +15,7 @@ typedef struct {
     kr_list features;   /* texts that must be part of a device's architecture: ":xnack-" */
     kr_list binaries;   /* for each of the plan's, its place among the library's */
     kr_list plan;       /* the bytes of a `kr_plan` */
+    kr_list blocks;     /* for each step, the three numbers of its `required_block` */
 } kr_build;
 
 typedef struct {

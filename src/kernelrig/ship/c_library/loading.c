@@ -77,6 +77,7 @@ static kr_status kr_load_variant(const kr_library *library, kr_loaded_library *o
     const kr_gpu *gpu = &on->gpu;
     const kr_plan *plan = variant->plan = KR_ITEMS(kr_plan, build->plan);
     const int64_t *places = KR_ITEMS(int64_t, build->binaries);
+    const int64_t *block = KR_ITEMS(int64_t, build->blocks);
     kr_function *function = variant->functions = kr_zeros(plan->steps.count, sizeof *function);
     kr_memory *memory = variant->variables = kr_zeros(plan->variables.count, sizeof *memory);
     int status = 0;
@@ -88,7 +89,8 @@ static kr_status kr_load_variant(const kr_library *library, kr_loaded_library *o
     KR_FOR_EACH(kr_step, step, plan->steps) {
         if (!status && step->action == KR_LAUNCH)
             status = kr_load_kernel(gpu, on->modules[places[step->binary]], step, function);
-        function++;
+        memcpy(function++->required_block, block, sizeof function->required_block);
+        block += 3;
     }
     KR_FOR_EACH(kr_variable, variable, plan->variables) {
         size_t nbytes = 0;

@@ -2,18 +2,21 @@
 
 import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
 from msgspec.structs import replace
 
 from kernelrig.abi import targets
+from kernelrig.abi.signature import Binary
+from kernelrig.backends.gpu import required_blocks
 from kernelrig.backends.traits import TRAITS
 from kernelrig.errors import ArgumentError
 from kernelrig.library import explanations, ranking
 from kernelrig.library.bundle import Bundle, Entry, Row, Variant
 from kernelrig.library.lowering import lower_entry
-from kernelrig.plan import operands
+from kernelrig.plan import model, operands
 from kernelrig.plan.lowering.binding import Binding, nameable
 from kernelrig.plan.lowering.encoding import Item, encode
 from kernelrig.plan.lowering.plans import lower_plan
@@ -71,7 +74,8 @@ def _entry(entry: Entry, contents: Bundle, places: list[int]) -> tuple[Item, int
         plan = lower_plan(binding, variant.plan, binaries)
         register_count = max(register_count, plan.register_count)
         own_places: list[Item] = [*map(places.index, variant.binaries)]
-        builds.append((*_target(variant, rank), own_places, plan.table))
+        blocks = [_required_block(step, binaries) for step in variant.plan.steps]
+        builds.append((*_target(variant, rank), own_places, plan.table, blocks))
     names = (*nameable(interface), *interface.optional, *interface.stride_symbols)
     table: Item = (
         *(interface.name, lowered.table, builds, [_origin(entry, row) for row in entry.rows]),
@@ -79,6 +83,14 @@ def _entry(entry: Entry, contents: Bundle, places: list[int]) -> tuple[Item, int
         *(explanations.architectures(entry), explanations.tuned_statics(entry, entry.rows)),
     )
     return table, register_count
+
+
+def _required_block(step: model.Step, binaries: Sequence[Binary]) -> Item:
+    """Zeros stand for any."""
+    if not isinstance(step, model.LaunchStep):
+        return 0, 0, 0
+    symbol = operands.signature_of(step, binaries).symbol
+    return required_blocks(binaries[step.binary].code).get(symbol, (0, 0, 0))
 
 
 def _target(variant: Variant, rank: int) -> tuple[Item, ...]:
