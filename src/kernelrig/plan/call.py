@@ -165,7 +165,7 @@ class CallableOp(_fast.Dispatcher):
         """A call that the compiled path did not make. It saw the arrays at `place`, if at all."""
         call = self._read(args, named, out)
         arrays, device = call.arguments.arrays, call.arguments.device
-        if place is not None:
+        if place is not None and (arrays or workspace is None):  # a workspace chooses no device
             self._use_at(place, call.table.selector)
         otherwise = self._passing_on(call)
         self._count(call, is_passed_on=otherwise is not None)

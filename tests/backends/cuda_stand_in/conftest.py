@@ -1,6 +1,7 @@
 """The cases here run in a process of their own, which test_cuda.py starts."""
 
 import ast
+import contextlib
 import ctypes
 
 import pytest
@@ -22,8 +23,13 @@ class Driver:
     def steps(self):
         return [record for record in self.take() if record["call"] != "cuModuleLoadData"]
 
-    def expect_parameters(self, *nbytes):
-        self.library.stand_in_set_parameter_nbytes((ctypes.c_int * 16)(*nbytes), len(nbytes))
+    @contextlib.contextmanager
+    def version(self, number):
+        self.library.stand_in_set_version(number)
+        try:
+            yield
+        finally:
+            self.library.stand_in_set_version(13000)
 
     def current_context(self):
         context = ctypes.c_void_p()

@@ -1,6 +1,7 @@
 """A dispatched call asks the driver for just what the validated program would."""
 
 import concurrent.futures
+import ctypes
 import random
 
 import as_validated
@@ -16,6 +17,11 @@ SOURCE = kr.Source(
 struct alignas(64) Map { char bytes[128]; };
 extern "C" __global__ void tile(const __grid_constant__ Map map) {}
 extern "C" __global__ void sweep(float* y, int n) {}
+extern "C" __global__ void stage(float* y, int n) {
+    __shared__ volatile float staged[1000];
+    staged[threadIdx.x] = *y;
+    *y = staged[n];
+}
 """
 )
 
@@ -66,6 +72,37 @@ def test_the_built_in_gemm_from_python_and_c(dev, driver, plan, config, tmp_path
     assert sum(map(bool, served)) >= 3
 
 
+@pytest.mark.parametrize(
+    ("plan", "config"),
+    [
+        ("skinny_cluster", {"ROWS": 16, "COLUMNS": 32, "WARPS": 4, "SPLIT": 4}),
+        ("hopper", {"BLOCK_M": 64, "BLOCK_N": 64, "CLUSTER": 1, "A_K_MAJOR": 1}),
+    ],
+)
+def test_the_built_in_linear_with_leading_axes(dev, driver, plan, config):
+    linear = kr.suites.builtin("linear").build(plan, config | {"B_K_MAJOR": 1})
+    w, bias = dev.empty((328, 200), "bfloat16"), dev.empty(328, "bfloat16")
+    for rows in [(), (2, 4), (3, 111)]:
+        x, y = dev.empty((*rows, 200), "bfloat16"), dev.empty((*rows, 328), "bfloat16")
+        assert as_validated.check(linear, driver.steps, x, w, bias, out=y)
+
+
+@pytest.mark.filterwarnings("ignore:.*would load and store wider vectors")
+@pytest.mark.parametrize("plan", ["every_kind", "host_descriptors", "device_descriptors"])
+def test_triton_kernels_from_python_and_c(dev, driver, plan, tmp_path):
+    import triton_ops
+
+    tiles = {} if plan == "every_kind" else {"ROWS": [128], "COLUMNS": [64], "num_ctas": [2]}
+    op = triton_ops.matrix_op(getattr(triton_ops, plan), dtype="float32", **tiles).build()
+    in_c = c_calls.compiled(made_up.of_built(op, dev, {"m": 8, "n": 8}), tmp_path)
+    room = dev.empty(1 << 20, "uint8")
+    for shape in [(1, 8), (300, 1000)]:
+        x, y = dev.empty(shape), dev.empty(shape)
+        steps = as_validated.check(op, driver.steps, x, 3.0, out=y, workspace=room)
+        assert steps
+        assert (in_c(x, y, 3.0, workspace=room), driver.steps()) == (c_calls.OK, steps)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float16", "int32", "float32", "float64"])
 @pytest.mark.parametrize(("box", "swizzle"), [((16,), 0), ((2, 4, 16), 128), ((1,) * 4 + (16,), 0)])
 def test_tensor_maps(dev, driver, dtype, box, swizzle):
@@ -93,7 +130,6 @@ def test_tensor_maps(dev, driver, dtype, box, swizzle):
 def test_launch_attributes(dev, driver, options, most, tmp_path):
     op = built(lambda p, y, n: p.launch("sweep", y, n, grid=n, block=256, **options))
     in_c = c_calls.compiled(made_up.of_built(op, dev, {"n": 2}), tmp_path)
-    driver.expect_parameters(8, 4)
     for n in (0, 2, 3, 120, 122, 1056, 1058):
         steps = as_validated.check(op, driver.steps, y := dev.empty(n))
         assert (in_c(y) == c_calls.OK, driver.steps()) == (steps is not None, steps or [])
@@ -115,21 +151,67 @@ def test_shared_memory_that_grows_with_a_size_is_allowed_up_to_the_limit(dev, dr
         op(dev.empty(58113))
 
 
-def test_a_call_makes_its_context_current_and_puts_the_callers_back(dev, driver):
+def test_static_shared_memory_counts_against_that_limit(dev, driver, tmp_path):
+    op = built(lambda p, y, n: p.launch("stage", y, n, grid=1, block=1, shared=4 * n))
+    in_c = c_calls.compiled(made_up.of_built(op, dev, {"n": 2}), tmp_path)
+    for n, status in [(57112, c_calls.OK), (57113, c_calls.NO_VARIANT)]:
+        y = dev.empty(n)
+        assert (op.supports(y), in_c(y)) == (status == c_calls.OK, status)
+    op(dev.empty(57112))
+    assert [step["shared"] for step in driver.steps()] == [4 * 57112] * 2
+
+
+def test_an_axis_too_long_for_a_tensor_map_is_refused_before_the_launch(dev, driver):
+    def plan(p, y):
+        p.launch("tile", p.tensor_map(y, box=(16,)), grid=1, block=1)
+
+    op = built(plan, y=kr.InOut("uint8", "n"))
+    assert as_validated.check(op, driver.steps, dev.empty(2**31, "uint8"))
+    assert as_validated.check(op, driver.steps, dev.empty(2**31 + 16, "uint8")) is None
+
+
+def test_a_c_library_refuses_pdl_where_the_driver_is_too_old(dev, driver, tmp_path):
+    op = built(lambda p, y, n: p.launch("sweep", y, n, grid=1, block=1, pdl=True))
+    in_c = c_calls.compiled(made_up.of_built(op, dev, {"n": 2}), tmp_path)
+    with driver.version(12020):
+        assert in_c(dev.empty(2)) == c_calls.NO_VARIANT
+    assert "no programmatic dependent launch" in in_c.last_error()
+
+
+@pytest.mark.parametrize("has_context", [False, True])
+def test_a_call_makes_its_context_current_and_puts_the_callers_back(
+    dev, driver, has_context, tmp_path
+):
     def plan(p, y):
         p.launch("tile", p.tensor_map(y, box=(4,)), grid=1, block=1)
 
     op, arrays = built(plan), [each.empty(8) for each in (dev, kr.device("cuda:1"))]
+    in_c = c_calls.compiled(made_up.of_built(op, dev, {"n": 8}), tmp_path)
+    callers = dev._backend._context if has_context else None
 
     def from_a_new_thread():
+        driver.library.cuCtxSetCurrent(ctypes.c_void_p(callers))
         for y in arrays * 2:
-            op(y)
-            assert driver.current_context() == dev._backend._context
+            for call in (op, in_c):
+                call(y)
+                assert driver.current_context() == callers
 
+    assert all(map(op.supports, arrays))
     driver.take()
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
         thread.submit(from_a_new_thread).result()
-    assert [step["device"] for step in driver.steps()] == [0, 1, 0, 1]
+    assert [step["device"] for step in driver.steps()] == [0, 0, 1, 1] * 2
+
+
+def test_a_workspace_on_another_device_does_not_send_later_calls_astray(dev, driver):
+    op = built(lambda p, y, n: p.launch("sweep", y, n, grid=1, block=1), y=kr.Out("float32", "n"))
+    other = kr.device("cuda:1")
+    for _ in range(2):
+        with pytest.raises(kr.ArgumentError, match="on cuda:1, not on cuda:0"):
+            op(n=4, workspace=other.empty(4))
+    driver.take()
+    op(out=other.empty(4))
+    assert [step["device"] for step in driver.steps()] == [1]
 
 
 def test_a_host_function_gets_its_arguments_and_the_stream(dev):
@@ -153,7 +235,6 @@ def test_a_host_function_gets_its_arguments_and_the_stream(dev):
 
 def test_a_checked_launch_passes_its_attributes(dev, driver):
     sweep, y = kr.compile(SOURCE, device=dev)["sweep"], dev.empty(4)
-    driver.expect_parameters(8, 4)
     driver.take()
     for _ in range(2):
         sweep(y, 7, grid=4, block=32, cluster=2, cooperative=True, pdl=True)

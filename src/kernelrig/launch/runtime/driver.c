@@ -15,7 +15,7 @@ KR_FUNCTION inline int64_t kr_enter(const kr_driver *driver)
         if (previous == wanted)
             return KR_UNCHANGED;
         driver->set_context(wanted);
-        return previous ? (intptr_t)previous : KR_UNCHANGED; /* a thread with none keeps this one */
+        return (intptr_t)previous; /* null too, or the CUDA runtime would go on using this device */
     }
     if (driver->get_device) {
         int previous = 0;

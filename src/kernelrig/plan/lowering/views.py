@@ -138,7 +138,7 @@ class Views:
         for size, stride, box in reversed([*zip(*self.layout(view), operand.box, strict=True)]):
             stride_nbytes = where(size > 1, stride * itemsize, unused) if axes else lift(0)
             self.require(size > 0, reason)
-            self.require(size <= 2**32, reason)
+            self.require(size <= 2**31, reason)
             self.require(~(stride_nbytes & ~(2**40 - 16)), reason)
             axes.append((register(size), register(stride_nbytes), box))
         return axes

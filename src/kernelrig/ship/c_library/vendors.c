@@ -52,6 +52,9 @@ static void kr_describe_cuda(kr_gpu *gpu, void *cuda, int handle)
 {
     kr_device *device = &gpu->device;
     const int major = kr_cuda_attribute(cuda, handle, KR_CUDA_MAJOR);
+    int (*get_version)(int *version), version = 0;
+    KR_FIND(get_version, cuda, "cuDriverGetVersion");
+    get_version(&version);
     snprintf(gpu->architecture, sizeof gpu->architecture, "sm_%d%d", major,
              kr_cuda_attribute(cuda, handle, KR_CUDA_MINOR));
     device->facts[KR_COMPUTE_UNITS] = kr_cuda_attribute(cuda, handle, KR_CUDA_MULTIPROCESSORS);
@@ -66,7 +69,7 @@ static void kr_describe_cuda(kr_gpu *gpu, void *cuda, int handle)
     device->max_axis_threads = INT64_MAX;
     device->max_cluster = kr_cuda_attribute(cuda, handle, KR_CUDA_CLUSTER_LAUNCH) ? 8 : 1;
     device->has_cooperative = kr_cuda_attribute(cuda, handle, KR_CUDA_COOPERATIVE_LAUNCH);
-    device->has_pdl = major >= 9;
+    device->has_pdl = major >= 9 && version >= 12030; /* the first whose graphs have it */
 }
 
 /* It takes the primary context, which the CUDA runtime also uses. */
