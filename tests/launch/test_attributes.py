@@ -82,6 +82,22 @@ def test_the_largest_cooperative_grid_syncs(cuda, cluster, shared):
     assert np.array_equal(y.numpy(), np.arange(y.size)[::-1])
 
 
+def test_an_op_serves_the_largest_cooperative_grid_and_no_larger(cuda):
+    op = kr.Op("reverse", kr.Source(text=REVERSE), args={"y": kr.Out("int32", "n")})
+
+    @op.plan()
+    def plan(p, y, n):
+        p.launch("reverse", p.scratch("int32", n), y, grid=n // 256, block=256, cooperative=True)
+
+    reverse = op.build()
+    with pytest.raises(kr.LimitError, match=r"holds \d+ at once") as refusal:
+        reverse(out=cuda.empty(1 << 22, "int32"))
+    most = int(str(refusal.value).partition("holds ")[2].split()[0])
+    assert not reverse.supports(out=cuda.empty(256 * (most + 1), "int32"))
+    y = reverse(out=cuda.empty(256 * most, "int32"))
+    assert np.array_equal(y.numpy(), np.arange(y.size)[::-1])
+
+
 def test_a_grid_sync_without_cooperative_warns_and_its_crash_says_why(cuda):
     program = f"""
 import kernelrig as kr

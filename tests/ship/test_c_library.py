@@ -1,10 +1,12 @@
 """`ship -o libops.so` and `-o ops.c --dispatch`. Their calls are tested on the stand-in drivers."""
 
+import concurrent.futures
 import shutil
 import subprocess
 from pathlib import Path
 
 import c_calls
+import made_up
 import numpy as np
 import pytest
 import shipped
@@ -154,3 +156,36 @@ def test_it_computes_on_a_gpu_and_under_a_capture(gpu, tmp_path):
         graph.launch(stream)
         np.testing.assert_array_equal(y.numpy(), 3 * host)
         assert scale.explain(x, y, 3.0) == shipped.library(gpu).scale.explain(x, 3.0, out=y)
+
+
+def test_threads_that_have_no_context_call_it_on_their_own_streams(gpu, tmp_path):
+    scale = c_calls.Op(kr.ship.ship(shipped.results(gpu), tmp_path / "libops.so").files[0], "scale")
+    x = gpu.array(np.ones((3, 7), np.float32))
+    streams = {factor: gpu._backend.create_stream() for factor in (1.0, 2.0, 3.0, 4.0)}
+    arrays = {factor: (gpu.zeros((3, 7)), gpu.empty(x.nbytes, "uint8")) for factor in streams}
+    gpu.synchronize()
+
+    def work(factor):
+        y, room = arrays[factor]
+        return {scale(x, y, factor, workspace=room, stream=streams[factor]) for _ in range(50)}
+
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(work, streams)) == [{c_calls.OK}] * 4
+    assert [y.numpy().tolist() for y, _ in arrays.values()] == [[[f] * 7] * 3 for f in streams]
+
+
+@pytest.mark.slow
+def test_the_built_in_gemm_makes_its_tensor_maps_for_each_call(cuda, tmp_path):
+    if cuda.info.arch != "sm_90":
+        pytest.skip("needs Hopper")
+    gemm = kr.suites.builtin("gemm").build("hopper", config={"B_K_MAJOR": 0})
+    problem, generator = {"m": 8, "n": 8, "k": 8, "T": "float16"}, np.random.default_rng(0)
+    in_c = c_calls.compiled(made_up.of_built(gemm, cuda, problem), tmp_path)
+    for m, n, k in [(136, 64, 200), (136, 64, 200), (512, 328, 64)]:
+        hosts = [generator.integers(-2, 3, shape) for shape in [(m, k), (k, n), (m, n)]]
+        a, b, c = (cuda.array(host, "float16") for host in hosts)
+        d, expected = cuda.zeros((m, n), "float16"), hosts[0] @ hosts[1] + 2 * hosts[2]
+        room = cuda.empty(gemm.workspace_nbytes(a, b, c, beta=2.0, out=d), "uint8")
+        assert in_c(a, b, c, d, 1.0, 2.0, workspace=room) == c_calls.OK, in_c.last_error()
+        np.testing.assert_array_equal(d.numpy(), expected)
+        np.testing.assert_array_equal(gemm(a, b, c, beta=2.0).numpy(), expected)

@@ -1,4 +1,4 @@
-"""Turning a plan and a problem into a program. Validation, timing and dispatch all use this."""
+"""Turning a plan and a problem into a program, to validate and time. `lowering` must agree."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
