@@ -108,3 +108,58 @@ def test_a_view_may_be_filled_unless_it_is_of_an_input(best):
 def test_an_array_answers_to_torchs_names():
     x = kr.PlanArray(View("argument", "x", "float32", 0, (3, 5), (8, 1)))
     assert (x.stride(), x.stride(0), x.stride(-1), x.numel()) == ((8, 1), 8, 1, 15)
+
+
+def array_of(*shape):
+    strides = tuple(stride // 4 for stride in np.empty(shape, "f4").strides)
+    return kr.PlanArray(View("argument", "x", "float32", 0, shape, strides))
+
+
+@pytest.mark.parametrize("shape", [(-1,), (-1, 4), (2, -1, 3), ((6, 4),), ([-1, 2],)])
+def test_a_reshape_takes_what_numpy_takes(shape):
+    reshaped = array_of(2, 3, 4).reshape(*shape)
+    assert reshaped.shape == np.empty((2, 3, 4)).reshape(*shape).shape
+    assert all(reshaped._guards)
+
+
+def test_a_reshape_to_rows_needs_whole_rows(best):
+    op = kr.Op("rows", args={"x": kr.In("float32", "n"), "y": kr.Out("float32", "n")})
+    op.plan()(lambda p, x, y: p.copy(y.reshape(-1, 4), x.reshape(-1, 4)))
+    x = np.arange(8, dtype="f4")
+    assert np.array_equal(op.build()(best.array(x)).numpy(), x)
+    with pytest.raises(kr.NoVariantError):
+        op.build()(best.array(x[:7]))
+
+
+@pytest.mark.parametrize(
+    "key", [np.s_[...], np.s_[..., 1:], np.s_[1, ..., None, 2], np.s_[1, 2, ..., 1:3]]
+)
+def test_an_ellipsis_stands_for_the_other_axes(key):
+    expected, got = np.arange(24).reshape(2, 3, 4)[key], array_of(2, 3, 4)[key]
+    assert (got.shape, got._view.offset) == (expected.shape, expected.flat[0])
+
+
+def test_scratch_takes_another_arrays_shape(best):
+    op = kr.Op("through", args={"x": kr.In("float32", "m", "n"), "y": kr.Out("float32", "m", "n")})
+
+    @op.plan()
+    def plan(p, x, y):
+        p.copy(between := p.scratch(x.dtype, x.shape), x)
+        p.copy(y, between)
+
+    assert op.build()(best.array(np.ones((2, 3), "f4"))).numpy().sum() == 6
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda x: x.reshape(-1, -1), r"sizes from 0 up, got \[-1, -1\]"),
+        (lambda x: x.reshape(-2, -3), "sizes from 0 up"),
+        (lambda x: x[..., ...], "only one"),
+        (lambda x: x[0, ..., 0, 0], "too many indices"),
+        (lambda x: x + 4, r"slice it, as in x.reshape\(-1\)\[4:\]"),
+    ],
+)
+def test_what_is_no_view_is_refused(mistake, message):
+    with pytest.raises(kr.ArgumentError, match=message):
+        mistake(array_of(2, 3))

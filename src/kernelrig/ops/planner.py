@@ -15,7 +15,7 @@ from kernelrig.launch.geometry import flag
 from kernelrig.ops import triton
 from kernelrig.ops.arguments import contiguous_terms, type_name
 from kernelrig.ops.descriptors import struct_value, tensor_map_guards
-from kernelrig.ops.views import PlanArray
+from kernelrig.ops.views import PlanArray, refuse_negative, shape_terms
 from kernelrig.plan import model
 from kernelrig.plan.executable import FULL_ALIGNMENT
 from kernelrig.plan.interface import Interface
@@ -89,14 +89,16 @@ class Planner:
             if not isinstance(term, int) or not term:
                 self._guards.append(term)
 
-    def scratch(self, dtype: DTypeLike, *shape: Size, name: str | None = None) -> PlanArray:
+    def scratch(
+        self, dtype: DTypeLike, *shape: Size | Sequence[Size], name: str | None = None
+    ) -> PlanArray:
         """Uninitialised memory for this call. It is live from the first step on it to the last."""
         name = name or f"scratch{len(self._scratch)}"
         if len(self._scratch) == model.MAX_SCRATCH:
             raise ArgumentError(f"a plan may have {model.MAX_SCRATCH} scratch buffers")
         if any(scratch.name == name for scratch in self._scratch):
             raise ArgumentError(f"two scratch buffers are named {name!r}")
-        sizes = tuple(map(term_of, shape))
+        refuse_negative(sizes := shape_terms(shape))
         view = model.View("scratch", name, type_name(dtype), 0, sizes, contiguous_terms(sizes))
         array = PlanArray(view)
         self._scratch.append(model.Scratch(name, view.dtype, term_of(array.size), FULL_ALIGNMENT))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Any, overload
+from collections.abc import Sequence
+from types import EllipsisType
+from typing import Any, NoReturn, TypeAlias, overload
 
 import msgspec
 
@@ -11,8 +13,10 @@ from kernelrig.abi.dtypes import DType, DTypeLike, dtype_of, kind_of
 from kernelrig.errors import ArgumentError
 from kernelrig.ops.arguments import contiguous_terms
 from kernelrig.plan.executable import FULL_ALIGNMENT, alignment_symbol
-from kernelrig.plan.model import View
-from kernelrig.plan.symbolic import Expr, Size, size_of, term_of
+from kernelrig.plan.model import Terms, View
+from kernelrig.plan.symbolic import Expr, Size, maximum, size_of, term_of
+
+_Index: TypeAlias = Size | slice | EllipsisType | None
 
 
 class PlanArray:
@@ -105,9 +109,17 @@ class PlanArray:
         cast = PlanArray(view, (*self._guards, *guards))
         return cast._with(offset * times // divisor, [*axes, (columns * times // divisor, 1)])
 
-    def reshape(self, *shape: Size) -> PlanArray:
-        """The same elements in another shape. A step that uses it needs them to be contiguous."""
-        sizes = tuple(map(term_of, shape))
+    def reshape(self, *shape: Size | Sequence[Size]) -> PlanArray:
+        """The same elements in another shape. A step that uses it needs them to be contiguous.
+
+        One size may be -1, for whatever is left.
+        """
+        sizes = shape_terms(shape)
+        if sizes.count(-1) == 1:
+            others: Any = [size_of(size) for size in sizes if size != -1]
+            left = term_of(self.size // maximum(math.prod(others), 1))
+            sizes = tuple(left if size == -1 else size for size in sizes)
+        refuse_negative(sizes)
         view = msgspec.structs.replace(self._view, shape=sizes, strides=contiguous_terms(sizes))
         dense = map(size_of, contiguous_terms(self._view.shape))
         guards = [
@@ -117,10 +129,18 @@ class PlanArray:
         ]
         return PlanArray(view, (*self._guards, *guards, PlanArray(view).size == self.size))
 
-    def __getitem__(self, key: Size | slice | tuple[Size | slice | None, ...] | None) -> PlanArray:
+    def __getitem__(self, key: _Index | tuple[_Index, ...]) -> PlanArray:
         offset, kept = size_of(self._view.offset), list[tuple[Size, Size]]()
         axes = list(zip(self.shape, self.strides, strict=True))
-        for index in key if isinstance(key, tuple) else (key,):
+        indices = key if isinstance(key, tuple) else (key,)
+        if sum(index is ... for index in indices) > 1:
+            raise ArgumentError("an index may have only one ...")
+        for index in indices:
+            if index is ...:
+                named = sum(each is not None and each is not ... for each in indices)
+                whole = max(self.ndim - named, 0)
+                kept, axes = kept + axes[:whole], axes[whole:]
+                continue
             if index is None:
                 kept.append((1, 0))
                 continue
@@ -138,6 +158,12 @@ class PlanArray:
                 raise ArgumentError("a slice in a plan has no step")
         return self._with(offset, kept + axes)
 
+    def __add__(self, offset: object) -> NoReturn:
+        raise ArgumentError(
+            f"{self} is an array, with no arithmetic: for a pointer into it, slice it, as in "
+            f"x.reshape(-1)[{offset!r:.40}:]"
+        )
+
     def __iter__(self) -> Any:
         return (self[index] for index in range(self.shape[0]))
 
@@ -145,6 +171,17 @@ class PlanArray:
         shape, strides = (tuple(term_of(axis[part]) for axis in axes) for part in (0, 1))
         changed = {"offset": term_of(offset), "shape": shape, "strides": strides}
         return PlanArray(msgspec.structs.replace(self._view, **changed), self._guards)
+
+
+def shape_terms(shape: Sequence[Any]) -> Terms:
+    """Sizes come one by one or, as NumPy and torch also take them, in one sequence."""
+    is_wrapped = len(shape) == 1 and isinstance(shape[0], tuple | list)
+    return tuple(map(term_of, shape[0] if is_wrapped else shape))
+
+
+def refuse_negative(sizes: Terms) -> None:
+    if any(isinstance(size, int) and size < 0 for size in sizes):
+        raise ArgumentError(f"a shape has sizes from 0 up, got {list(map(size_of, sizes))}")
 
 
 def _from_start(index: Size, size: Size) -> Size:
