@@ -59,7 +59,7 @@ def test_one_that_is_a_macro_stays_in_the_name():
 
 def test_the_advice_for_another_declaration_works():
     text = TEMPLATES + "__device__ int twice(int T) { return 2 * T; }"
-    with pytest.raises(AssertionError, match=r'p.kernel\("name<T>", defines=\{\}\)'):
+    with pytest.raises(AssertionError, match=r'p.kernel\("k<T, 1>", defines=\{\}\)'):
         compiled(launching("k<T, 1>"), text)
 
     def plan(p, y):

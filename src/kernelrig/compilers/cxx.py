@@ -15,7 +15,7 @@ from kernelrig.abi.code_object import CodeObject, KernelInfo
 from kernelrig.abi.declarations import pointer_type, split_parameters
 from kernelrig.abi.objects import read_objects
 from kernelrig.abi.signature import Binary, CType, HostCode, Parameter, Signature, Variable
-from kernelrig.compilers import cxx_names, cxx_text
+from kernelrig.compilers import cxx_names, cxx_text, macro_clashes
 from kernelrig.compilers.snapshot import Snapshot
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import CompileError, unknown
@@ -115,30 +115,12 @@ def _compile(
     except CompileError as error:
         if _NVCC_DEVICE_LAUNCH in str(error):
             raise CompileError(f"{unit.snapshot.name} {_NO_DEVICE_LAUNCH}\n{error}") from None
-        raise CompileError(f"{_macro_advice(unit, str(error))}{error}") from None
+        names = (*unit.kernels, *unit.functions)
+        advice = macro_clashes.advice(unit.snapshot, unit.defines, names, str(error))
+        raise CompileError(f"{advice}{error}") from None
     (found,) = read_objects(code)
     check_loadable(found, unit.snapshot.name)
     return found, lowered
-
-
-def _macro_advice(unit: Unit, log: str) -> str:
-    """A line to put before the errors, if they quote a declaration that a macro has replaced."""
-    for name, value in unit.defines.items():
-        line = cxx_text.declaration(unit.snapshot.code, name)
-        if line and _quotes(log, line, name, value):
-            return (
-                f"{name} is passed as a macro, which breaks its declaration in `{line}`. Rename "
-                "one of the two, or leave the macro out. In a plan it can still be a template "
-                f'argument: p.launch(p.kernel("name<{name}>", defines={{}}), ...)\n'
-            )
-    return ""
-
-
-def _quotes(log: str, line: str, macro: str, value: str) -> bool:
-    """nvcc quotes a line after preprocessing, and the other compilers quote it as written."""
-    before = re.split(rf"\b{macro}\b", line)[0].split()[-1:]
-    quoted = rf"{re.escape(''.join(before))}\s*(?:{macro}|{re.escape(value)})\s*[=;,>(){{\[]"
-    return re.search(quoted, log) is not None
 
 
 def _raise_cause(unit: Unit, compile_with: Callable[[Sequence[str]], object]) -> None:

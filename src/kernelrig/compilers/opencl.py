@@ -13,7 +13,7 @@ from kernelrig.abi.c_types import named_type
 from kernelrig.abi.signature import Binary, CType, Parameter, Signature, with_c_offsets
 from kernelrig.backends import opencl
 from kernelrig.backends.protocol import DeviceInfo
-from kernelrig.compilers import missing_headers
+from kernelrig.compilers import macro_clashes, missing_headers
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import CompileError, DeviceError, unknown
 
@@ -72,7 +72,8 @@ def _program(unit: Unit, text: str, headers: Mapping[str, str], option: str) -> 
         except cl.Error as error:
             log = program.get_build_info(context.devices[0], cl.program_build_info.LOG)
             errors = _errors_in(log) or str(error)
-            raise CompileError(missing_headers.advice(errors) + errors) from None
+            clash = macro_clashes.advice(unit.snapshot, unit.defines, unit.kernels, errors)
+            raise CompileError(missing_headers.advice(errors) + clash + errors) from None
     return program
 
 

@@ -4,6 +4,7 @@ import functools
 import math
 import numbers
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from kernelrig.abi.signature import digest_of
 from kernelrig.backends import NAMES
+from kernelrig.compilers import macro_clashes
 from kernelrig.compilers.snapshot import Snapshot, take
 from kernelrig.compilers.source import Source
 from kernelrig.errors import ArgumentError
@@ -62,6 +64,7 @@ class SourceReader:
 
     def __init__(self) -> None:
         self._take = functools.cache(take)
+        self._warned: set[str] = set()
 
     def read(
         self, source: Source, base: Path | None, defines: Mapping[str, object]
@@ -72,8 +75,14 @@ class SourceReader:
             snapshot = self._take(source, base, tuple(naming.items()))
             more = {n: written[n] for n in snapshot.include_macros if n in written}
             if more.keys() <= naming.keys():
-                return snapshot, macros(defines, snapshot)
+                break
             naming |= more
+        used = macros(defines, snapshot)
+        for text in macro_clashes.overridden(snapshot, used):
+            if text not in self._warned:
+                self._warned.add(text)
+                warnings.warn(text, RuntimeWarning, stacklevel=1)
+        return snapshot, used
 
 
 def macros(defines: Mapping[str, object], snapshot: Snapshot) -> dict[str, str]:
