@@ -159,6 +159,23 @@ def test_offsets_beyond_32_bits(device, plan, config):
     np.testing.assert_array_equal(d.numpy(), (a.astype(float) @ a.astype(float).T).astype(a.dtype))
 
 
+@pytest.mark.parametrize(
+    ("transposes", "tile_m", "tile_k"),
+    [("NN", 128, 16), ("NT", 64, 8), ("TT", 128, 8), ("TN", 64, 16)],
+)
+def test_aligned_tiles(device, transposes, tile_m, tile_k):
+    layouts = {"A_K_MAJOR": int(transposes[0] == "N"), "B_K_MAJOR": int(transposes[1] == "T")}
+    config = {"TILE_M": tile_m, "TILE_K": tile_k, **layouts}
+    gemm = builtin("batched_gemm").build("tiled_aligned", config)
+    for sizes in (1, 4, 4, 16), (2, 132, 260, 48):
+        check(gemm, device, "float32", sizes, transposes + "T", padding=4, beta=1.0)
+    if transposes == "NT":
+        check(gemm, device, "float32", (1, 67, 131, 24), "NTN")
+    for sizes, padding in ((1, 4, 4, 20), 0), ((1, 4, 4, 16), 2):
+        with pytest.raises(kr.NoVariantError, match="needs"):
+            check(gemm, device, "float32", sizes, transposes + "N", padding=padding)
+
+
 def test_every_tile_of_a_gpu(device):
     if device.info.kind != "gpu":
         pytest.skip("twenty compilations take too long on a CPU")

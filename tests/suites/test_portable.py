@@ -23,6 +23,7 @@ def test_they_compile(arch, element, key):
     for name, plan, dtype, config in [
         ("gemm", "tiled", element, tile),
         ("gemm", "few_rows", element, {"ROWS": 8, "COLUMNS": 32}),
+        ("gemm", "tiled_aligned", "float32", {"TILE_M": 64, "TILE_K": 8, "A_K_MAJOR": 1}),
         ("sort", "tiled", key, {"ITEMS": 7}),
     ]:
         try:

@@ -1,11 +1,19 @@
-"""Passing matrices to the kernels of `element.h`."""
+"""Guards on the layouts of matrices, and passing them to the kernels of `element.h`."""
 
-from kernelrig import Expr, PlanArray
+from kernelrig import Expr, PlanArray, Planner
 from kernelrig.suites.gemm.product import Product
 
 
 def has_dense_rows(array: PlanArray) -> Expr | bool:
     return (array.strides[-1] == 1) | (array.shape[-1] == 1) | (array.size == 0)
+
+
+def require_pieces(p: Planner, array: PlanArray) -> None:
+    """Its rows are made of whole, aligned pieces of 16 bytes."""
+    elements = 16 // array.dtype.itemsize
+    p.require(array.aligned(16), array.strides[-1] == 1, array.shape[-1] % elements == 0)
+    for size, stride in zip(array.shape[:-1], array.strides[:-1], strict=True):
+        p.require((size == 1) | (stride % elements == 0))
 
 
 def matrices(*arrays: PlanArray) -> list[object]:

@@ -3,8 +3,9 @@
 from typing import Any
 
 import kernelrig as kr
-from kernelrig import PlanArray, Planner
+from kernelrig import Planner
 from kernelrig.suites.gemm.half import MAX_SIZE, alpha, is_half, matrices, piece
+from kernelrig.suites.gemm.operands import require_pieces
 from kernelrig.suites.gemm.product import Product, ProductOf
 
 _MAX_GRID_YZ = 65535
@@ -28,14 +29,6 @@ def _worth_trying(ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int) -> bool:
     return WARPS == 4 or (WARPS == 8 and SPLIT <= 2)
 
 
-def _require_pieces(p: Planner, array: PlanArray) -> None:
-    """Its rows are made of whole, aligned pieces of 16 bytes."""
-    elements = 16 // array.dtype.itemsize
-    p.require(array.aligned(16), array.shape[-1] % elements == 0)
-    for size, stride in zip(array.shape[:-1], array.strides[:-1], strict=True):
-        p.require((size == 1) | (stride % elements == 0))
-
-
 def _launch_tiles(p: Planner, name: str, product: Product, *args: object, **config: int) -> None:
     """Launch a kernel of skinny.cu whose parameters are `a`, `b`, `args`, m, n and k.
 
@@ -45,9 +38,10 @@ def _launch_tiles(p: Planner, name: str, product: Product, *args: object, **conf
     a, b, (batch, m, n, k) = product.a, product.b, product.sizes
     split, tiles_n = config["SPLIT"], kr.cdiv(n, config["COLUMNS"])
     for operand in a, b.mT if config["B_K_MAJOR"] else b:
-        p.require(operand.strides[-1] == 1)
-        if "UNALIGNED" not in config:
-            _require_pieces(p, operand)
+        if "UNALIGNED" in config:
+            p.require(operand.strides[-1] == 1)
+        else:
+            require_pieces(p, operand)
     p.require(kr.maximum(m, tiles_n, batch) <= _MAX_GRID_YZ, k <= MAX_SIZE)
     for rows, is_used in (8, m <= 8), (config["ROWS"], m > 8):
         p.launch(

@@ -1,4 +1,4 @@
-// The portable GEMM, for CUDA, HIP and OpenCL: any size, any strides.
+// The portable GEMM, for CUDA, HIP and OpenCL: any size and any strides, unless ALIGNED.
 //
 // A block computes TILE_M x TILE_N of d and each thread MICRO x MICRO of that, in registers.
 // While one TILE_K-deep slice of a and b is multiplied out of shared memory, the next is on its
@@ -11,46 +11,11 @@
 #define LOADS(width) ((width) * TILE_K / THREADS)  // per thread and slice
 #define PITCH(width) ((width) + 4)                 // spreads a column of a slice over the banks
 
-// One thread's share of copying slices. x runs along the rows of a, or the columns of b.
-typedef struct {
-    const GLOBAL Operand* next;
-    i64 load_step, slice_step;  // in elements
-    int x, k, dx, dk;           // load i is element (x + i * dx, k + i * dk) of the slice
-    int x_room;                 // from x to the edge of the matrix
-} Reader;
-
-// Neighbouring threads take neighbouring addresses, whichever way the matrix lies.
-FUNCTION Reader reader(const GLOBAL Operand* corner, i64 x_stride, i64 k_stride, i64 x_left,
-                       int width) {
-    bool along_k = k_stride == 1;
-    Reader r;
-    r.x = along_k ? THREAD_ID / TILE_K : THREAD_ID % width;
-    r.k = along_k ? THREAD_ID % TILE_K : THREAD_ID / width;
-    r.dx = along_k ? THREADS / TILE_K : 0;
-    r.dk = along_k ? 0 : THREADS / width;
-    r.x_room = at_most(x_left, width) - r.x;
-    r.next = corner + r.x * x_stride + r.k * k_stride;
-    r.load_step = r.dx * x_stride + r.dk * k_stride;
-    r.slice_step = TILE_K * k_stride;
-    return r;
-}
-
-// From global memory to registers, with zeros beyond the edges.
-FUNCTION void fetch(Reader* r, float* staged, i64 k_left, int width) {
-    int k_room = at_most(k_left, TILE_K) - r->k;
-    const GLOBAL Operand* p = r->next;
-#pragma unroll
-    for (int i = 0; i < LOADS(width); i++, p += r->load_step)
-        staged[i] = i * r->dx < r->x_room && i * r->dk < k_room ? load_operand(p) : 0.0f;
-    r->next += r->slice_step;
-}
-
-// From registers to shared memory, as slice[k][x].
-FUNCTION void deposit(const Reader* r, const float* staged, LOCAL float* slice, int width) {
-#pragma unroll
-    for (int i = 0; i < LOADS(width); i++)
-        slice[(r->k + i * r->dk) * PITCH(width) + r->x + i * r->dx] = staged[i];
-}
+#if ALIGNED
+#include "aligned_slices.h"
+#else
+#include "strided_slices.h"
+#endif
 
 // Where a thread's i-th row or column lies in the tile: the threads take runs of four in turn.
 FUNCTION int place(int thread, int threads, int i) {
@@ -77,8 +42,8 @@ KERNEL(THREADS) tiled(const OPERAND(a), const OPERAND(b), const MATRIX(c), MATRI
     i64 left = (i64)(BLOCK_ID % tiles_n) * TILE_N;
     int thread_m = THREAD_ID / THREADS_N, thread_n = THREAD_ID % THREADS_N;
 
-    Reader a_reader = reader(AT(a, batch, top, 0), a_row, a_col, m - top, TILE_M);
-    Reader b_reader = reader(AT(b, batch, 0, left), b_col, b_row, n - left, TILE_N);
+    Reader a_reader = reader(AT(a, batch, top, 0), a_row, a_col, m - top, TILE_M, A_K_MAJOR);
+    Reader b_reader = reader(AT(b, batch, 0, left), b_col, b_row, n - left, TILE_N, B_K_MAJOR);
     float a_staged[LOADS(TILE_M)], b_staged[LOADS(TILE_N)];
     fetch(&a_reader, a_staged, k, TILE_M);
     fetch(&b_reader, b_staged, k, TILE_N);

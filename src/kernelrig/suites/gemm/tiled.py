@@ -1,11 +1,11 @@
-"""The plan that serves every device, size and layout."""
+"""The plan that serves every device, size and layout, and its leaner form for aligned float32."""
 
 from typing import Any
 
 import kernelrig as kr
 from kernelrig import Planner
-from kernelrig.suites.gemm.operands import arguments
-from kernelrig.suites.gemm.product import ProductOf
+from kernelrig.suites.gemm.operands import arguments, require_pieces
+from kernelrig.suites.gemm.product import Product, ProductOf
 
 
 def _threads_fit(TILE_M: int, TILE_N: int, MICRO: int) -> bool:
@@ -21,23 +21,52 @@ def _worth_trying(device: Any, TILE_M: int, TILE_N: int, TILE_K: int, k: int) ->
     return device.kind == "gpu" or (TILE_M, TILE_N, TILE_K) == (64, 64, 16)
 
 
+def _launch(p: Planner, product: Product, **config: int) -> None:
+    batch, m, n, _ = product.sizes
+    tile_m, tile_n = config["TILE_M"], config["TILE_N"]
+    p.launch(
+        p.kernel("tiled", defines=product.macros | config),
+        *arguments(product),
+        grid=batch * kr.cdiv(m, tile_m) * kr.cdiv(n, tile_n),
+        block=tile_m * tile_n // config["MICRO"] ** 2,
+    )
+
+
 def add_plans(op: kr.Op, product_of: ProductOf) -> None:
+    source = dict.fromkeys(["cuda", "hip", "opencl"], "tiled.cu")
+
     @op.plan(
         _threads_fit,
         _worth_trying,
-        source=dict.fromkeys(["cuda", "hip", "opencl"], "tiled.cu"),
+        source=source,
         TILE_M=[64, 128, 32],
         TILE_N=[64, 128, 32],
         TILE_K=[16, 8],
         MICRO=[4, 8],
     )
     def tiled(p: Planner, TILE_M: int, TILE_N: int, TILE_K: int, MICRO: int, **named: Any) -> None:
+        _launch(p, product_of(named), TILE_M=TILE_M, TILE_N=TILE_N, TILE_K=TILE_K, MICRO=MICRO)
+
+    @op.plan(
+        lambda T: T == "float32",
+        _worth_trying,
+        source=source,
+        TILE_M=[128, 64],
+        TILE_N=[128],
+        TILE_K=[16, 8],
+        A_K_MAJOR=[1, 0],
+        B_K_MAJOR=[0, 1],
+    )
+    def tiled_aligned(
+        p: Planner, TILE_M: int, TILE_N: int, TILE_K: int, A_K_MAJOR: int, B_K_MAJOR: int,
+        **named: Any,
+    ) -> None:  # fmt: skip
         product = product_of(named)
-        batch, m, n, _ = product.sizes
-        config = {"TILE_M": TILE_M, "TILE_N": TILE_N, "TILE_K": TILE_K, "MICRO": MICRO}
-        p.launch(
-            p.kernel("tiled", defines=product.macros | config),
-            *arguments(product),
-            grid=batch * kr.cdiv(m, TILE_M) * kr.cdiv(n, TILE_N),
-            block=TILE_M * TILE_N // MICRO**2,
-        )
+        a, b = product.a, product.b
+        p.require(a.shape[-1] % TILE_K == 0)
+        for operand in a if A_K_MAJOR else a.mT, b.mT if B_K_MAJOR else b:
+            require_pieces(p, operand)
+        _launch(
+            p, product, TILE_M=TILE_M, TILE_N=TILE_N, TILE_K=TILE_K, MICRO=8,
+            A_K_MAJOR=A_K_MAJOR, B_K_MAJOR=B_K_MAJOR, ALIGNED=1,
+        )  # fmt: skip
