@@ -172,3 +172,5 @@ def test_a_local_pointer_is_sized_by_shared(device):
     assert x.numpy().tolist() == [7, 6, 5, 4, 3, 2, 1, 0]
     with pytest.raises(kr.ArgumentError, match="shared="):
         kernel(x, grid=1, block=8)
+    with pytest.raises(kr.ArgumentError, match="got 2: a __local pointer takes none"):
+        kernel(x, x, grid=1, block=8, shared=32)

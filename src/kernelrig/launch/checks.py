@@ -23,7 +23,9 @@ def passed(signature: Signature) -> list[Parameter]:
 
 def check_count(signature: Signature, count: int) -> None:
     if count != (expected := len(passed(signature))):
-        raise ArgumentError(f"{signature} takes {expected} arguments, got {count}")
+        has_local = expected < len(signature.parameters)
+        hint = ": a __local pointer takes none, and gets its size from shared=" * has_local
+        raise ArgumentError(f"{signature} takes {expected} arguments, got {count}{hint}")
 
 
 @contextlib.contextmanager

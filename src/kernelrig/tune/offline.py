@@ -144,7 +144,7 @@ def _statics(op: Op, shapes: Sequence[Values]) -> Iterator[dict[str, Value]]:
         for name, listed in interface.statics.items():
             if name not in shape and listed is None:
                 raise ArgumentError(
-                    f"the static {name} can be any integer: give it a value as a shape"
+                    f"the static {name} can be any integer: give it one, as in --shape {name}=128"
                 )
             choices.append([shape[name]] if name in shape else listed or ())
         for values in product(*choices):

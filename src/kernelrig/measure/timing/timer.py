@@ -67,8 +67,8 @@ def measure_kernels(device: Device, call: TimedCall, rule: StoppingRule) -> dict
     with _timing_stream(device, [call]):
         if first_run(device, call) is None:
             raise DeviceError(
-                f"{device.id} has no profiler to time single kernels. On NVIDIA GPUs it is CUPTI: "
-                "pip install 'kernelrig[cuda]'. kr.bench times the whole call without one"
+                f"{device.id} has no profiler to time single kernels. On NVIDIA GPUs it is CUPTI, "
+                "in the extra cuda or cuda12. kr.bench times the whole call without one"
             )
         if isinstance(device._backend, Streams):
             event_timer_of(device).warm_clocks()

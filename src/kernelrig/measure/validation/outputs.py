@@ -105,7 +105,8 @@ def _hint(fixture: Fixture, name: str, tallies: Mapping[str, Tally]) -> str:
     layout, unsteady = fixture.layouts[name], tallies["unsteady"].count
     is_built_on = name not in fixture.originals and unsteady > tallies["unwritten"].count
     is_built_on &= 2 * unsteady > layout.size * lanes_of(layout.dtype)
-    return "; if it is read before it is written, p.fill it" if is_built_on else ""
+    hint = "; look for a read past an input's end, or if it is read before it is written, p.fill it"
+    return hint if is_built_on else ""
 
 
 def element_at(memory: DeviceArray, offset: int, dtype: DType) -> str:
