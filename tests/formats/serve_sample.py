@@ -27,10 +27,20 @@ def check_clamp(device, clamp):
     assert clamp(x, high=math.inf, NEGATE=True).numpy() == 7
 
 
+def check_shift(device, shift):
+    x, bias = np.arange(32, dtype="float32").reshape(2, 2, 8), np.arange(8, dtype="float32")
+    np.testing.assert_array_equal(shift(device.array(x), device.array(bias)).numpy(), x / 4 + bias)
+    np.testing.assert_array_equal(shift(device.array(x), None, 4.0).numpy(), x / 2)
+    assert not shift.supports(device.array(x), device.array(bias).window(0, (8,), "float32", (0,)))
+
+
+CHECKS = {"weigh": check_weigh, "clamp": check_clamp, "shift": check_shift}
+
 if __name__ == "__main__":
     device, lib = kr.device(sys.argv[1]), kr.load(sys.argv[2])
     try:
-        check_weigh(device, lib.weigh) if hasattr(lib, "weigh") else check_clamp(device, lib.clamp)
+        (name,) = (name for name in CHECKS if hasattr(lib, name))
+        CHECKS[name](device, lib[name])
     except kr.NoVariantError as error:
         if "has no code for" not in str(error):
             raise

@@ -1,4 +1,4 @@
-"""What a release stored opens, ships and serves in every later one. See make_samples.py."""
+"""What a release stored opens, ships and serves in every later one. The make_* scripts wrote it."""
 
 import math
 import shutil
@@ -12,6 +12,7 @@ import msgspec
 import pytest
 
 import kernelrig as kr
+from kernelrig import _features
 from kernelrig.abi.signature import Binary, digest_of
 from kernelrig.library import bundle
 from kernelrig.plan import model
@@ -35,15 +36,16 @@ def shipped(results):
     return kr.ship.ship(results, results.with_name("ops.krig")).files[0]
 
 
-@pytest.mark.parametrize("name", FULL)
+@pytest.mark.filterwarnings("ignore:.*tuned with an older")
+@pytest.mark.parametrize("name", [*FULL, "format2_opencl"])
 def test_results_ship_the_very_bundle_that_their_release_shipped(copy_of, name):
     results = copy_of(f"{name}.db")
     assert shipped(results).read_bytes() == (SAMPLES / f"{name}.krig").read_bytes()
     assert results.read_bytes() == (SAMPLES / f"{name}.db").read_bytes()
-    assert kr.inspect(SAMPLES / f"{name}.krig")["format"] == 1
+    assert kr.inspect(SAMPLES / f"{name}.krig")["format"] == int(name.removeprefix("format")[0])
 
 
-@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.db")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("format1*.db")), ids=lambda path: path.name)
 def test_a_first_write_raises_the_version_and_loses_nothing(copy_of, path):
     results = copy_of(path.name)
     before, bundled = kr.tune.load_results(results), shipped(results).read_bytes()
@@ -78,10 +80,15 @@ def test_the_recorded_fault_still_limits_its_variant(copy_of, name):
     assert large.candidate.coverage.failed == {}
 
 
-@pytest.mark.parametrize("name", FULL)
-@pytest.mark.parametrize("op", ["weigh", "clamp"])
-def test_a_bundle_serves_where_it_has_code(device, copy_of, name, op):
-    path = SAMPLES / f"{name}.krig" if op == "weigh" else shipped(copy_of(f"{name}_values.db"))
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"{name}{ending}" for name in FULL for ending in (".krig", "_values.db")),
+        "format2_opencl.krig",
+    ],
+)
+def test_a_bundle_serves_where_it_has_code(device, copy_of, name):
+    path = SAMPLES / name if name.endswith(".krig") else shipped(copy_of(name))
     command = [sys.executable, Path(__file__).with_name("serve_sample.py"), device.id, path]
     if no_code := subprocess.check_output(command, text=True):
         pytest.skip(no_code)
@@ -98,3 +105,13 @@ def test_booleans_and_infinities_that_format_1_wrote_come_back(copy_of, name):
     ]
     assert problems[1].shape == {"NEGATE": True, "high": math.inf}
     assert {type(each.config["UNUSED"]) for each in problems[0].candidates} == {bool}
+
+
+def test_the_sample_of_format_2_has_every_feature_that_needs_no_gpu(copy_of):
+    results = copy_of("format2_opencl.db")
+    in_results = {name for (name,) in query(results, "SELECT * FROM features")}
+    in_bundle = _features.used_by(bundle.decode((SAMPLES / "format2_opencl.krig").read_bytes(), ""))
+    needs_a_gpu = {"compiled launches", "host calls", "launch attributes"}
+    assert in_results | in_bundle == _features.KNOWN - needs_a_gpu
+    (tuned,) = kr.tune.load_results(results).ranges
+    assert (tuned.size, tuned.first, tuned.last) == ("rows", 1, 4)

@@ -1,6 +1,6 @@
-"""Write samples of the formats that the installed kernelrig writes, for the best device.
+"""Write the samples of format 1, with kernelrig 0.1 installed, for the best device.
 
-    cd tests/formats/samples && python - PREFIX < ../make_samples.py
+    cd tests/formats/samples && python - PREFIX < ../make_format1_samples.py
 
 It is read from stdin so that no path gets into the samples. Released samples are never rewritten.
 """
