@@ -176,6 +176,25 @@ def test_aligned_tiles(device, transposes, tile_m, tile_k):
             check(gemm, device, "float32", sizes, transposes + "N", padding=padding)
 
 
+@pytest.mark.parametrize(
+    ("tunable", "plans"),
+    [
+        ("ROWS", ["packed", "add_rows", "dot_columns", "skinny_cluster"]),
+        ("B_K_MAJOR", ["skinny_cluster", "skinny_workspace", "hopper"]),
+        ("A_K_MAJOR", ["hopper"]),
+    ],
+)
+def test_a_config_without_a_plan_still_means_the_released_plans_first(tunable, plans):
+    having = [each.name for each in builtin("gemm")._plans() if tunable in each.tunables]
+    assert having[: len(plans)] == plans
+
+
+@pytest.mark.parametrize("config", [{"ROWS": 12, "COLUMNS": 32}, {"COLUMNS": 12}])
+def test_a_tile_that_the_threads_of_few_rows_cannot_cover_is_refused(best, config):
+    with pytest.raises(kr.ArgumentError, match="breaks a constraint of few_rows"):
+        check(builtin("gemm").build("few_rows", config), best, "float32", (12, 32, 8))
+
+
 def test_every_tile_of_a_gpu(device):
     if device.info.kind != "gpu":
         pytest.skip("twenty compilations take too long on a CPU")

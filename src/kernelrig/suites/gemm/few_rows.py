@@ -11,6 +11,11 @@ _THREADS = 256
 _MAX_ROWS = 16
 
 
+def _threads_fit(ROWS: int, COLUMNS: int) -> bool:
+    """Each element of a tile is added up by a thread of its own, and its columns divide evenly."""
+    return ROWS * COLUMNS <= _THREADS and COLUMNS in (8, 16, 32, 64, 128)
+
+
 def _worth_trying(device: Any, ROWS: int, m: int = 0, rows: int = 0) -> bool:
     """A CPU has better plans. `linear` has `rows` where `gemm` has `m`."""
     return device.kind == "gpu" and ROWS // 4 < (m or rows) <= min(4 * ROWS - 1, _MAX_ROWS)
@@ -18,6 +23,7 @@ def _worth_trying(device: Any, ROWS: int, m: int = 0, rows: int = 0) -> bool:
 
 def add_plans(op: kr.Op, product_of: ProductOf) -> None:
     @op.plan(
+        _threads_fit,
         _worth_trying,
         source=dict.fromkeys(["cuda", "hip", "opencl"], "few_rows.cu"),
         ROWS=[1, 4, 8],

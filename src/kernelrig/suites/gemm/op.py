@@ -10,9 +10,16 @@ import numpy as np
 
 import kernelrig as kr
 from kernelrig.suites.gemm import cpu, few_rows, hopper, skinny, tiled
-from kernelrig.suites.gemm.product import Product
+from kernelrig.suites.gemm.product import Product, ProductOf
 
 _ITEMSIZES = {"float32": 4, "float16": 2, "bfloat16": 2}
+
+
+def add_plans(op: kr.Op, product_of: ProductOf) -> None:
+    """New plans go last: `op.build(config=...)` takes the first that has those tunables."""
+    for family in (tiled, cpu, skinny, hopper, few_rows):
+        family.add_plans(op, product_of)
+    tiled.add_aligned_plan(op, product_of)
 
 
 def _define(name: str, *batch: str) -> kr.Op:
@@ -28,8 +35,7 @@ def _define(name: str, *batch: str) -> kr.Op:
             "beta": kr.Scalar("float32", default=0.0),
         },
     )
-    for family in (tiled, few_rows, cpu, skinny, hopper):
-        family.add_plans(op, _product)
+    add_plans(op, _product)
 
     op.reference(on="numpy")(_expected_by_numpy)
     op.reference(on="torch")(_expected_by_torch)

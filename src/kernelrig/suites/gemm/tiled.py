@@ -7,6 +7,8 @@ from kernelrig import Planner
 from kernelrig.suites.gemm.operands import arguments, require_pieces
 from kernelrig.suites.gemm.product import Product, ProductOf
 
+_SOURCE = dict.fromkeys(["cuda", "hip", "opencl"], "tiled.cu")
+
 
 def _threads_fit(TILE_M: int, TILE_N: int, MICRO: int) -> bool:
     """Enough to fill a wave of 64 and to read a whole line of either slice at once."""
@@ -33,12 +35,10 @@ def _launch(p: Planner, product: Product, **config: int) -> None:
 
 
 def add_plans(op: kr.Op, product_of: ProductOf) -> None:
-    source = dict.fromkeys(["cuda", "hip", "opencl"], "tiled.cu")
-
     @op.plan(
         _threads_fit,
         _worth_trying,
-        source=source,
+        source=_SOURCE,
         TILE_M=[64, 128, 32],
         TILE_N=[64, 128, 32],
         TILE_K=[16, 8],
@@ -47,10 +47,12 @@ def add_plans(op: kr.Op, product_of: ProductOf) -> None:
     def tiled(p: Planner, TILE_M: int, TILE_N: int, TILE_K: int, MICRO: int, **named: Any) -> None:
         _launch(p, product_of(named), TILE_M=TILE_M, TILE_N=TILE_N, TILE_K=TILE_K, MICRO=MICRO)
 
+
+def add_aligned_plan(op: kr.Op, product_of: ProductOf) -> None:
     @op.plan(
         lambda T: T == "float32",
         _worth_trying,
-        source=source,
+        source=_SOURCE,
         TILE_M=[128, 64],
         TILE_N=[128],
         TILE_K=[16, 8],

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 import kernelrig as kr
-from kernelrig.suites.gemm import cpu, few_rows, hopper, skinny, tiled
+from kernelrig.suites.gemm import few_rows, hopper, skinny, tiled
+from kernelrig.suites.gemm.op import add_plans
 from kernelrig.suites.gemm.product import Product
 from kernelrig.suites.linear import by_numpy, by_torch
 
@@ -50,12 +51,11 @@ def _product(named: Mapping[str, Any]) -> Product:
     return Product(x, w.mT, c, y, alpha, beta, named["ACTIVATION"])
 
 
-for family in (tiled, few_rows, cpu, skinny, hopper):
-    family.add_plans(linear, _product)
-for family in (tiled, few_rows):
-    family.add_plans(scaled_linear, _product)
+add_plans(linear, _product)
+tiled.add_plans(scaled_linear, _product)
 for family in (skinny, hopper):
     family.add_plans(scaled_linear, _product, fp8=True)
+few_rows.add_plans(scaled_linear, _product)
 
 
 @linear.inputs()
