@@ -1,4 +1,4 @@
-"""Finding the preprocessor directives in C text that bear on which headers it reaches."""
+"""Finding the preprocessor directives in C text that bear on its headers and its macros."""
 
 import re
 from collections.abc import Iterator
@@ -31,6 +31,21 @@ def directives_in(text: str) -> Iterator[Directive]:
             if "/*" in operand or "//" in operand:
                 operand = without_comments(operand).replace("\n", " ")
             yield Directive(name, operand.strip(), match.start(), match.end() - 1)
+
+
+def always_defined(text: str) -> dict[str, str]:
+    """The macros under no condition but an include guard. One that is undefined is left out."""
+    directives = [each for each in directives_in(text) if each.name not in ("line", "pragma")]
+    first = [(each.name, each.operand) for each in directives[:2]]
+    has_guard = bool(first) and first == [("ifndef", first[0][1]), ("define", first[0][1])]
+    depth, found = 0, {}
+    for each in directives[2 * has_guard :]:
+        depth += each.name.startswith("if") - (each.name == "endif" and depth > 0)
+        if each.name == "define" and not depth:
+            name, _, value = " ".join(each.operand.split()).partition(" ")
+            found[name] = value
+    undefined = {each.operand for each in directives if each.name == "undef"}
+    return {name: value for name, value in found.items() if name not in undefined}
 
 
 def without_comments(text: str) -> str:

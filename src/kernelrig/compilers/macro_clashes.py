@@ -1,11 +1,9 @@
 """Macros that are passed to a source which has its own use for their names."""
 
-import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernelrig.compilers import cxx_text
-from kernelrig.compilers.directives import directives_in
 from kernelrig.compilers.snapshot import Snapshot
 
 
@@ -34,28 +32,10 @@ def _quotes(log: str, line: str, macro: str, value: str) -> bool:
 
 def overridden(snapshot: Snapshot, macros: Mapping[str, str]) -> Iterator[str]:
     """A warning for each macro that the source gives another value. A compiler takes the later."""
-    own = _always_defined(snapshot.text)
-    for header in snapshot.headers.values():
-        own = own | _always_defined(header)
+    own = snapshot.own_macros
     for name in sorted(macros.keys() & own.keys()):
         if own[name] != macros[name]:
             yield (
                 f"{snapshot.name} has its own `#define {name} {own[name]}`, which replaces the "
                 f"value that is passed for {name}. Put that line within #ifndef {name} and #endif"
             )
-
-
-@functools.lru_cache(maxsize=1024)
-def _always_defined(text: str) -> dict[str, str]:
-    """The macros under no condition but an include guard. One that is undefined is left out."""
-    directives = [each for each in directives_in(text) if each.name not in ("line", "pragma")]
-    first = [(each.name, each.operand) for each in directives[:2]]
-    has_guard = bool(first) and first == [("ifndef", first[0][1]), ("define", first[0][1])]
-    depth, found = 0, {}
-    for each in directives[2 * has_guard :]:
-        depth += each.name.startswith("if") - (each.name == "endif" and depth > 0)
-        if each.name == "define" and not depth:
-            name, _, value = " ".join(each.operand.split()).partition(" ")
-            found[name] = value
-    undefined = {each.operand for each in directives if each.name == "undef"}
-    return {name: value for name, value in found.items() if name not in undefined}

@@ -16,7 +16,7 @@ import msgspec
 from kernelrig.abi import fatbin, offload, ptx
 from kernelrig.abi.signature import digest_of
 from kernelrig.compilers import system_files
-from kernelrig.compilers.directives import without_comments
+from kernelrig.compilers.directives import always_defined, without_comments
 from kernelrig.compilers.includes import HIDE, SHOW, Includes
 from kernelrig.compilers.source import Source
 from kernelrig.compilers.system_files import SystemFiles
@@ -59,6 +59,12 @@ class Snapshot(msgspec.Struct, frozen=True, dict=True):
         options = [option for option in self.options if not option.startswith("-I")]
         system = self.system and self.system.digest
         return digest_of(words, options, self.prebuilt, self.compiler, system)
+
+    @functools.cached_property
+    def own_macros(self) -> dict[str, str]:
+        """Those that it defines under no condition."""
+        texts = self.text, *self.headers.values()
+        return {name: value for text in texts for name, value in always_defined(text).items()}
 
     @functools.cached_property
     def _words(self) -> frozenset[str]:
