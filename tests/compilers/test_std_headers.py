@@ -89,6 +89,11 @@ ONLY_NVRTC = {
         "cuda_runtime.h",
         body="cudaGridDependencySynchronize(); cudaTriggerProgrammaticLaunchCompletion();",
     ),
+    "dependent launch, after a directive": source(
+        "cuda_runtime.h",
+        body="\n#ifndef NO_PDL\ncudaGridDependencySynchronize();\n"
+        "#endif\ncudaTriggerProgrammaticLaunchCompletion();",
+    ),
     "dependent launch, declared twice": source(
         "cuda_runtime.h cuda_device_runtime_api.h", body="cudaGridDependencySynchronize();"
     ),

@@ -18,6 +18,7 @@ _DEFINITION = re.compile(
     r"\b(?!(?:if|for|while|switch|constexpr|__\w+__)\b)(\w+)\s*"
     r"\(((?:[^(){};]|\([^(){};]*\)){0,20000}+)\)\s*(?:noexcept\s*)?\{"
 )
+_DIRECTIVE_LINE = re.compile(r"(?m)^[ \t]*#.*")  # its last word is no type
 _SCOPE_EVENT = re.compile(r"\bnamespace\s+([\w:]+)\s*\{|[{}]")
 TEMPLATE_HEAD = re.compile(r"\btemplate\s*<((?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*)>")
 
@@ -41,7 +42,8 @@ def declaration(code: str, name: str) -> str | None:
     """The first line that declares `name` as a type, variable, parameter or function."""
     for mention in mentions(code, name):
         start, end = mention.span()
-        before = code[max(start - _CONTEXT_NCHARS, 0) : start].rsplit(None, 1)[-1:] or [""]
+        context = _DIRECTIVE_LINE.sub("", code[max(start - _CONTEXT_NCHARS, 0) : start])
+        before = context.rsplit(None, 1)[-1:] or [""]
         after = code[end : end + _CONTEXT_NCHARS].lstrip()
         word = re.split(r"\W", before[0])[-1]
         line = code[code.rfind("\n", 0, start) + 1 :][:_CONTEXT_NCHARS].partition("\n")[0].strip()
