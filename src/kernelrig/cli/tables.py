@@ -60,8 +60,9 @@ def _in_order(results: Results) -> list[ProblemResult]:
 
 
 def print_results(results: Results, *, timed: bool) -> None:
+    ordered = _in_order(results)
     for model in dict.fromkeys(problem.device.model for problem in results.problems):
-        problems = [problem for problem in _in_order(results) if problem.device.model == model]
+        problems = [problem for problem in ordered if problem.device.model == model]
         ops = ", ".join(dict.fromkeys(problem.op for problem in problems))
         say(f"{ops} on {problems[0].device.name} ({problems[0].device.id})", "bold")
         if timed:

@@ -16,6 +16,7 @@ from kernelrig.plan.coverage import Coverage
 from kernelrig.plan.interface import Interface
 from kernelrig.plan.model import (
     MAX_SCRATCH,
+    MAX_TENSOR_MAP_RANK,
     CallStep,
     LaunchStep,
     Plan,
@@ -27,7 +28,6 @@ from kernelrig.plan.terms import Value
 FORMAT_VERSION = 2
 MAX_NBYTES = 1 << 30
 MAGIC = b"KRIG\r\n\x1a\n"  # as in PNG, a transfer that mangles line ends shows here
-_MAX_TENSOR_MAP_RANK = 5
 _HEADER = struct.Struct("<8sIQ32s")  # magic, version, the payload's size and its SHA-256
 
 
@@ -220,4 +220,4 @@ def _could_be_traced(plan: Plan) -> bool:
     args = [arg for s in plan.steps if isinstance(s, LaunchStep | CallStep) for arg in s.args]
     args += [field.value for arg in args if isinstance(arg, StructValue) for field in arg.fields]
     ranks = (len(arg.box) for arg in args if isinstance(arg, TensorMap))
-    return len(plan.scratch) <= MAX_SCRATCH and max(ranks, default=0) <= _MAX_TENSOR_MAP_RANK
+    return len(plan.scratch) <= MAX_SCRATCH and max(ranks, default=0) <= MAX_TENSOR_MAP_RANK

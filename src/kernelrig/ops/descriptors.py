@@ -17,7 +17,8 @@ def tensor_map_guards(array: PlanArray, box: Sequence[int], swizzle: int) -> lis
     """What TMA needs of `array`. Raises ArgumentError for what no array could satisfy."""
     if (itemsize := array.dtype.itemsize) not in (1, 2, 4, 8):
         raise ArgumentError(f"a tensor map's elements have 1, 2, 4 or 8 bytes, got {array}")
-    if not 1 <= len(box) == array.ndim <= 5 or not all(size >= 1 for size in box):
+    has_rank = 1 <= len(box) == array.ndim <= model.MAX_TENSOR_MAP_RANK
+    if not has_rank or not all(size >= 1 for size in box):
         raise ArgumentError(f"box= has a size for each of up to 5 axes of {array}, got {box}")
     row_nbytes = box[-1] * itemsize
     if swizzle not in (0, 32, 64, 128) or row_nbytes % 16 or row_nbytes > (swizzle or row_nbytes):

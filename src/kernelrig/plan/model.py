@@ -10,6 +10,7 @@ from kernelrig.plan.terms import Node, Term, symbols_in
 
 MAX_STEPS = 4096
 MAX_SCRATCH = 60
+MAX_TENSOR_MAP_RANK = 5
 
 Terms: TypeAlias = tuple[Term, ...]
 

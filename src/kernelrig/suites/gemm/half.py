@@ -13,15 +13,11 @@ _ALPHA = np.dtype(
 )
 
 MAX_SIZE = 2**30  # the kernels count in int, and may step a little past the end
+MAX_GRID_YZ = 65535
 
 
 def is_half(T: str) -> bool:
     return T != "float32"
-
-
-def piece(fp8: bool) -> int:
-    """The elements of an operand in 16 bytes."""
-    return 16 if fp8 else 8
 
 
 def batched(array: PlanArray) -> PlanArray:

@@ -4,13 +4,13 @@ from typing import Any
 
 import kernelrig as kr
 from kernelrig import PlanArray, Planner
-from kernelrig.suites.gemm.half import MAX_SIZE, alpha, batched, is_half, matrices, piece
+from kernelrig.suites.gemm.half import MAX_GRID_YZ, MAX_SIZE, alpha, batched, is_half, matrices
+from kernelrig.suites.gemm.operands import piece
 from kernelrig.suites.gemm.product import Product, ProductOf
 
 _LINE_NBYTES = 128  # of a slice along k
 _SHARED_NBYTES = 227 * 1024
 _REALIGN_THREADS = 128
-_MAX_GRID_Y = 65535
 
 
 def _suits_height(BLOCK_M: int, CLUSTER: int = 1, m: int = 0, rows: int = 0) -> bool:
@@ -43,10 +43,11 @@ def _realigned(p: Planner, product: Product, operand: PlanArray, k_major: int) -
     """A copy of `operand` that TMA can read, with the same contiguous axis."""
     source = operand if k_major else operand.mT
     batch, rows, length = source.shape
-    pieces = kr.cdiv(length, piece(product.is_fp8))
+    elements = piece(source.dtype.itemsize)
+    pieces = kr.cdiv(length, elements)
     blocks = kr.cdiv(pieces, _REALIGN_THREADS)
-    p.require(source.strides[-1] == 1, blocks <= _MAX_GRID_Y, batch * rows <= MAX_SIZE)
-    target = p.scratch(source.dtype, batch, rows, pieces * piece(product.is_fp8))[:, :, :length]
+    p.require(source.strides[-1] == 1, blocks <= MAX_GRID_YZ, batch * rows <= MAX_SIZE)
+    target = p.scratch(source.dtype, batch, rows, pieces * elements)[:, :, :length]
     kernel = p.kernel("realign", source="realign.cu", defines=product.macros)
     args = matrices(p, source), matrices(p, target), rows, length
     p.launch(kernel, *args, grid=(batch * rows, blocks), block=_REALIGN_THREADS)
@@ -89,7 +90,7 @@ def add_plans(op: kr.Op, product_of: ProductOf, *, fp8: bool = False) -> None:
         return slabs * BLOCK_N // 2 <= 192
 
     def is_unaligned(A_K_MAJOR: int, n: int, k: int, m: int = 0) -> bool:
-        return bool(n % 8 or k % piece(fp8) or (m % 8 and not A_K_MAJOR))
+        return bool(n % 8 or k % piece(1 if fp8 else 2) or (m % 8 and not A_K_MAJOR))
 
     @op.plan(
         is_half,

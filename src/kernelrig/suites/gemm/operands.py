@@ -8,9 +8,14 @@ def has_dense_rows(array: PlanArray) -> Expr | bool:
     return (array.strides[-1] == 1) | (array.shape[-1] == 1) | (array.size == 0)
 
 
+def piece(itemsize: int) -> int:
+    """The elements in the widest load."""
+    return 16 // itemsize
+
+
 def require_pieces(p: Planner, array: PlanArray) -> None:
     """Its rows are made of whole, aligned pieces of 16 bytes."""
-    elements = 16 // array.dtype.itemsize
+    elements = piece(array.dtype.itemsize)
     p.require(array.aligned(16), array.strides[-1] == 1, array.shape[-1] % elements == 0)
     for size, stride in zip(array.shape[:-1], array.strides[:-1], strict=True):
         p.require((size == 1) | (stride % elements == 0))

@@ -30,13 +30,9 @@ class Product:
         return batch, m, n, self.a.shape[-1]
 
     @property
-    def is_fp8(self) -> bool:
-        return isinstance(self.alpha, tuple)
-
-    @property
     def macros(self) -> dict[str, object]:
         """What the kernels know of it when they are compiled."""
-        scaled = {"SCALED": 1} if self.is_fp8 else {}
+        scaled = {"SCALED": 1} if isinstance(self.alpha, tuple) else {}
         return {"T": self.d.dtype.name, "ACTIVATION": self.activation, **scaled}
 
 

@@ -12,6 +12,10 @@
 // A whole call takes a few microseconds, in which every instruction shows: sizes are clamped once,
 // not tested for each element, and there is no software pipeline, because more warps do as well.
 
+#if PDL
+#include <cuda_runtime.h>
+#endif
+
 #include "activation.h"
 #include "half.cuh"
 #include "pieces.cuh"
@@ -148,11 +152,11 @@ __device__ void sum_tile(Tile tile, const Operands& a, const Operands& b, int m,
 
     Quads quads = {};
 #if PDL
-    wait_for_previous_kernel();
+    cudaGridDependencySynchronize();
 #endif
     multiply(quads, tile, a, b, m, n, k);
 #if PDL
-    let_next_kernel_start();
+    cudaTriggerProgrammaticLaunchCompletion();
 #endif
 
     if constexpr (CLUSTER > 1) cluster_wait();

@@ -4,11 +4,10 @@ from typing import Any
 
 import kernelrig as kr
 from kernelrig import Planner
-from kernelrig.suites.gemm.half import MAX_SIZE, alpha, is_half, matrices, piece
-from kernelrig.suites.gemm.operands import require_pieces
+from kernelrig.suites.gemm.half import MAX_GRID_YZ, MAX_SIZE, alpha, is_half, matrices
+from kernelrig.suites.gemm.operands import piece, require_pieces
 from kernelrig.suites.gemm.product import Product, ProductOf
 
-_MAX_GRID_YZ = 65535
 _FINISH_THREADS = 128
 
 
@@ -42,7 +41,7 @@ def _launch_tiles(p: Planner, name: str, product: Product, *args: object, **conf
             p.require(operand.strides[-1] == 1)
         else:
             require_pieces(p, operand)
-    p.require(kr.maximum(m, tiles_n, batch) <= _MAX_GRID_YZ, k <= MAX_SIZE)
+    p.require(kr.maximum(m, tiles_n, batch) <= MAX_GRID_YZ, k <= MAX_SIZE)
     for rows, is_used in (8, m <= 8), (config["ROWS"], m > 8):
         p.launch(
             p.kernel(name, defines={**product.macros, **config, "ROWS": rows}),
@@ -94,7 +93,7 @@ def add_plans(op: kr.Op, product_of: ProductOf, *, fp8: bool = False) -> None:
     @op.plan(
         is_half,
         _suits_height,
-        lambda k: k % piece(fp8) != 0,
+        lambda k: k % piece(1 if fp8 else 2) != 0,
         source="skinny.cu",
         backends=["cuda"],
         archs=["sm_90+"],

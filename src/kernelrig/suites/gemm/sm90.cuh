@@ -1,4 +1,4 @@
-// Thin wrappers for Hopper's clusters, dependent launch, barriers and tensor copy engine (TMA).
+// Thin wrappers for Hopper's clusters, transaction barriers and tensor copy engine (TMA).
 #pragma once
 
 __device__ inline unsigned shared_address(const void* pointer) {
@@ -19,14 +19,6 @@ __device__ inline void cluster_arrive() {
     asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 __device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-
-// For a launch with pdl=True. The first comes before any access to an argument.
-__device__ inline void wait_for_previous_kernel() {
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-}
-__device__ inline void let_next_kernel_start() {
-    asm volatile("griddepcontrol.launch_dependents;");
-}
 
 // A barrier in shared memory. A phase ends once all arrivals and all expected bytes are in.
 struct Barrier {

@@ -94,7 +94,7 @@ class Screening:
         self._is_exhausted = self._has_dropped = False
         self._resumed = {each._point for each in so_far}
         for candidate in so_far:
-            if candidate.plan_digest or candidate.status != "skipped":
+            if not _is_guarded(candidate.status, candidate.plan_digest):
                 self._schedule.admit()
             self._add(candidate)
             # The rest of a plan's configurations cannot show that all of them fail.
@@ -271,10 +271,9 @@ class Screening:
         self, point: Point, outcome: Outcome, job: _Job | None = None, *, cached: bool = False
     ) -> None:
         context, is_valid = self._context, outcome.status == "ok"
+        plan_digest, command = job.plan_digest if job else None, None
         # Unlike a launch that the device refuses, a false guard needs no looking into.
-        is_guarded = outcome.status == "skipped" and job is None
-        command = None
-        if not (is_valid or is_guarded):
+        if not (is_valid or _is_guarded(outcome.status, plan_digest)):
             command = reproduce.command(self._problem, point, context.device, context.options)
         candidate = Candidate(
             point.plan,
@@ -284,7 +283,7 @@ class Screening:
             outcome.timing,
             cached,
             reproduce=command,
-            plan_digest=job.plan_digest if job else None,
+            plan_digest=plan_digest,
             binaries=job.binaries if job else (),
             warnings=outcome.warnings,
             kernels=outcome.kernels,
@@ -297,6 +296,11 @@ class Screening:
     def _add(self, candidate: Candidate) -> None:
         self.candidates.append(candidate)
         plan, time_us, ran = candidate.plan, candidate.time_us, bool(candidate.plan_digest)
-        if not (is_guarded := candidate.status == "skipped" and not ran):
+        if not (is_guarded := _is_guarded(candidate.status, candidate.plan_digest)):
             self._schedule.record(plan, time_us, ran=ran, valid=candidate.status == "ok")
         self._search.tell(candidate._point, time_us, skipped=is_guarded)
+
+
+def _is_guarded(status: str, plan_digest: str | None) -> bool:
+    """Whether a guard skipped it, before it was built."""
+    return status == "skipped" and plan_digest is None
