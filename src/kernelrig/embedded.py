@@ -1,4 +1,7 @@
-"""The process-wide registry of blobs that generated modules bring with them."""
+"""The process-wide registry of blobs that generated modules bring with them.
+
+Each kind has its own keys. This module's logger reports each registration at debug level.
+"""
 
 import sys
 import threading

@@ -1,4 +1,9 @@
-"""The `.krig` format: a header, then MessagePack. It holds data and binaries, and no Python."""
+"""The `.krig` format: a header, then MessagePack. It holds data and binaries, and no Python.
+
+Bytes 0 to 7 are `MAGIC`, 8 to 11 the format and 12 to 19 the payload's size, both little-endian,
+and 20 to 51 its SHA-256. The payload has the features, each op's arguments, plans and table, and
+then the binaries with their signatures.
+"""
 
 import hashlib
 import struct

@@ -100,7 +100,7 @@ class BufferPool:
         self.allocations += grown
 
     def to_device(self, *names: str) -> None:
-        """Copy these buffers, or all, from the host."""
+        """Copy these buffers, or all, from the host, at their current size."""
         for name in names or self._pairs:
             pair = _named(self._pairs, name)
             if pair.host is not None:

@@ -1,4 +1,15 @@
-"""Whether a problem's winner changed its speed between two runs, or only the machine did."""
+"""Whether a problem's winner changed its speed between two runs, or only the machine did.
+
+An interval describes one run, and two runs differ by more than that. Before a difference counts:
+
+1. The code must have changed. If the faster winner's plan and binaries were also timed in the
+   slower run, something else moved the time. Only this rule can tell a process that takes one of
+   two cores from a regression, as that doubles a time and leaves its interval narrow.
+2. The near ends of the intervals are compared, each widened to its finalists' median width.
+3. The ratio is divided by `_BETWEEN_RUNS`.
+4. If the baseline was slower in the slower run too, the ratio is divided by that drift, up to
+   `_MAX_DRIFT`.
+"""
 
 import statistics
 from typing import Literal, TypeAlias

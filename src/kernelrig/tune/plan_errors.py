@@ -1,4 +1,9 @@
-"""Telling an error in a plan's function from one that only some of its configurations meet."""
+"""Telling an error in a plan's function from one that only some of its configurations meet.
+
+An exception that every configuration meets ends the run. A large space is given up sooner: when
+every value of each tunable has failed, and 4,096 configurations have raised or 256 have launches
+that do not fit their kernels.
+"""
 
 import collections
 from collections.abc import Mapping

@@ -1,4 +1,13 @@
-"""The tables of a results file in each format, and its problem records as rows."""
+"""The tables of a results file in each format, and its problem records as rows.
+
+Its application id is `krig`, and its `user_version` is the format.
+
+- `problems`: JSON, with `Infinity` and `NaN`, and its checksum: a problem, its ranked candidates,
+  any range that chose it, the faults of earlier runs, the device and the environment.
+- `objects`: binaries and plans as MessagePack, by the SHA-256 of their bytes.
+- `facts`: JSON of what need not be done again, by a hash of all that it depends on.
+- `features`: the features that the file uses.
+"""
 
 import json
 import sqlite3
