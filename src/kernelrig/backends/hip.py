@@ -1,4 +1,4 @@
-"""AMD GPUs, with ROCm 6 or later. This has not run on AMD hardware: see docs/amd.md."""
+"""AMD GPUs, with ROCm 6 or later. This has not run on AMD hardware: see docs/launch.md."""
 
 import ctypes
 import functools
