@@ -108,6 +108,8 @@ class Trace:
     # By index, the steps that `Build` completes once their kernels are compiled.
     triton_launches: dict[int, triton.Launch] = field(default_factory=dict)
     template_arguments: frozenset[str] = frozenset()  # the constants written into kernels' names
+    # Each Triton launch and missing guard that has been warned of. A tracer's traces share the set.
+    advised_guards: set[tuple[str, str]] = field(default_factory=set, compare=False)
 
     @property
     def passed_names(self) -> set[str]:
@@ -129,6 +131,7 @@ class Tracer:
         self.interface, self.device = interface, device
         self._reader = SourceReader()
         self._traced_plans: set[str] = set()
+        self._advised_guards: set[tuple[str, str]] = set()
 
     def trace(self, algorithm: Algorithm, config: Values, statics: Values) -> Trace:
         """The first trace of a plan also warns of its unused tunables."""
@@ -197,7 +200,9 @@ class Tracer:
             steps[index] = replace(steps[index], binary=len(trace.units) + [*units].index(key))
         plan = replace(trace.plan, guards=tuple(guards), steps=tuple(steps))
         all_units = (*trace.units, *units.values())
-        return Trace(plan, all_units, trace.places, launches, trace.template_arguments)
+        return Trace(
+            plan, all_units, trace.places, launches, trace.template_arguments, self._advised_guards
+        )
 
     def _unit(
         self,

@@ -68,6 +68,40 @@ def test_no_guard_is_named_that_the_shape_breaks():
     assert compiled(matrix_op(triton_ops.plain_copy), "sm_90", {"m": 3, "n": 5})[1] == []
 
 
+@triton.jit
+def add_bias(x, bias, y, n):
+    i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    value = tl.load(x + i, mask=i < n)
+    if bias is not None:
+        value += tl.load(bias + i, mask=i < n)
+    tl.store(y + i, value, mask=i < n)
+
+
+def test_a_launch_is_warned_of_again_only_for_a_new_guard():
+    x, bias = kr.In("float32", "n"), kr.In("float32", "n", optional=True)
+    op = kr.Op("op", args={"x": x, "bias": bias, "y": kr.Out("float32", "n")})
+    op.plan()(lambda p, x, bias, y, n: p.launch(add_bias, x, bias, y, n, grid=kr.cdiv(n, 1024)))
+    _, (warning,) = compiled(op, "sm_90")
+    assert "bias.aligned(16)" in warning
+    _, warned = compiled(op, "sm_90", [{"bias": "none"}, {"bias": "given"}, {"bias": "none"}])
+    assert ["bias.aligned(16)" in each for each in warned] == [False, True]
+
+
+def offset_by_the_device(p, x, y, n):
+    p.launch(triton_ops.copy, x[p.device.compute_units], y, n, grid=1)
+
+
+def undefined_at_small_sizes(p, x, y, n):
+    p.require(n >= 1 << 20)
+    p.launch(triton_ops.copy, x, y, n // (n // (1 << 20)), grid=1)
+
+
+@pytest.mark.parametrize("plan", [offset_by_the_device, undefined_at_small_sizes])
+def test_an_operand_with_no_value_to_advise_on_still_compiles(plan):
+    (entry,), _ = compiled(matrix_op(plan), "sm_90")
+    assert entry.status == "ok"
+
+
 def test_a_compile_error_belongs_to_its_configuration():
     entries, _ = compiled(matrix_op(triton_ops.plain_copy, BLOCK=[100, 128]), "sm_90")
     assert [each.status for each in entries] == ["compile_error", "ok"]

@@ -1,9 +1,8 @@
-"""Finding the guards for want of which a Triton kernel loads and stores in small pieces.
+"""Finding the missing guards that would let a Triton kernel load and store wider vectors.
 
-Many a hint changes nothing, so the answer comes from compiling the kernel with more of them.
+Many hints change nothing, so the answer comes from compiling the kernel with more of them.
 """
 
-import contextlib
 import math
 import re
 import warnings
@@ -13,7 +12,7 @@ from typing import TypeAlias
 from kernelrig.abi.dtypes import dtype_of
 from kernelrig.abi.signature import Binary
 from kernelrig.compilers.unit import Unit
-from kernelrig.errors import CompileError
+from kernelrig.errors import ArgumentError, CompileError
 from kernelrig.ops.facts import Facts
 from kernelrig.ops.tracing import Trace
 from kernelrig.ops.triton import lowering
@@ -33,6 +32,7 @@ def warn_of_missing_guards(
     """Warn of each launch that would make wider accesses with more guards, which hold at `env`.
 
     Only the trace with the most guards counts: any other may be there for the calls it refuses.
+    A launch is warned of again only for a guard that no earlier warning has named.
     """
     in_triton = [each for each in traces if each.triton_launches]
     if not in_triton:
@@ -40,19 +40,31 @@ def warn_of_missing_guards(
     trace = max(in_triton, key=lambda each: len(each.plan.guards))
     for index, launch in trace.triton_launches.items():
         trial = _Trial(interface, trace.plan, launch, compile_all)
-        with contextlib.suppress(CompileError):  # a kernel need not compile with every hint
-            if needed := trial.needed(trial.possible(env)):
-                warnings.warn(
-                    f"{trace.places[index]}: {launch.call.kernel.__name__} would load and store "
-                    f"wider vectors with p.require({', '.join(needed)}). Another plan can take "
-                    "the calls that those refuse",
-                    RuntimeWarning,
-                    stacklevel=1,
-                )
+        try:
+            needed = trial.needed(trial.possible(env))
+        except CompileError:  # a kernel need not compile with every hint
+            continue
+        title = f"{trace.places[index]}: {launch.call.kernel.__name__}"
+        if new := {(title, guard) for guard in needed} - trace.advised_guards:
+            trace.advised_guards.update(new)
+            warnings.warn(
+                f"{title} would load and store wider vectors with p.require({', '.join(needed)}). "
+                "Another plan can take the calls that those refuse",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+
+def _value_at(term: Term, env: Values) -> int | None:
+    """None if it needs a device that is not there, or is undefined at these sizes."""
+    try:
+        return int(evaluate(term, env))
+    except ArgumentError:
+        return None
 
 
 class _Trial:
-    """Guards are kept by the text that a user would write for them."""
+    """Compiles one launch with more guards. Each goes by the text that a user would write."""
 
     def __init__(
         self,
@@ -81,9 +93,8 @@ class _Trial:
     def _on_number(self, term: Term, facts: Facts, env: Values) -> dict[str, Term]:
         if not facts.is_integer(term) or facts.value(term) is not None:
             return {}
-        if not env.keys() >= set(symbols_in(term)):  # a fact of a device that is not there
+        if (value := _value_at(term, env)) is None:
             return {}
-        value = evaluate(term, env)
         divisor = math.gcd(value, MAX_DIVISOR)
         if value == 1 and term in self._interface.stride_symbols:
             guard = Node("==", term, 1)
@@ -94,9 +105,11 @@ class _Trial:
         return {re.sub(r"\.stride(\d+)", r".strides[\1]", show(guard)): guard}
 
     def _on_array(self, view: model.View, facts: Facts, env: Values) -> dict[str, Term]:
+        if (offset := _value_at(view.offset, env)) is None:
+            return {}
         base = int(env.get(alignment_symbol(view.name), MAX_DIVISOR))
-        offset = evaluate(view.offset, env) * dtype_of(view.dtype).itemsize
-        if (alignment := math.gcd(base, offset, MAX_DIVISOR)) <= facts.alignment(view):
+        alignment = math.gcd(base, offset * dtype_of(view.dtype).itemsize, MAX_DIVISOR)
+        if alignment <= facts.alignment(view):
             return {}
         name = view.name if view.offset == 0 else f"{view.name}[...]"
         return {f"{name}.aligned({alignment})": PlanArray(view).aligned(alignment)._term}
@@ -109,7 +122,7 @@ class _Trial:
         others = [{t: guard for t, guard in possible.items() if t != text} for text in possible]
         counts = zip(possible.items(), self._narrow_with(others), strict=True)
         needed = {text: guard for (text, guard), count in counts if count > fewest}
-        # Of two guards that can each do the other's work, neither has seemed to be needed.
+        # If either of two guards would do, leaving out one at a time finds neither needed.
         return list(needed if self._narrow_with([needed])[0] <= fewest else possible)
 
     def _narrow_with(self, choices: Sequence[Mapping[str, Term]]) -> list[int]:
