@@ -40,7 +40,11 @@ class Served:
     problem: ProblemResult
     candidate: Candidate
     loss: float
-    sizes: str | None = None
+    _interval: Interval | None = None
+
+    @property
+    def sizes(self) -> str | None:
+        return str(self._interval) if self._interval else None
 
     @property
     def speedup(self) -> float | None:
@@ -191,7 +195,7 @@ class Bundler:
     ) -> None:
         tuned = self._with_functions[history.problem_key(problem)]
         loss = pruning.loss(tuned, candidate)
-        self.served.append(Served(problem, candidate, loss, str(interval) if interval else None))
+        self.served.append(Served(problem, candidate, loss, interval))
         if (cause := self._outdated_by(problem, candidate)) is not None:
             self._outdated[problem.op, problem.device.name, cause].append(problem)
         if tuned.best and not tuned.best.can_ship:
