@@ -18,6 +18,12 @@ def test_an_edit_to_a_kernel_file_that_it_names_shows(tmp_path):
     assert file_stamps(function, tmp_path) != [before]
 
 
+def test_a_fat_binary_is_a_kernel_file(tmp_path):
+    (tmp_path / "kernel.fatbin").write_text("old")
+    ((name, *_),) = file_stamps(lambda: "kernel.fatbin", tmp_path)
+    assert name == "kernel.fatbin"
+
+
 def test_a_rebuilt_extension_shows(tmp_path):
     extension = types.ModuleType("extension")
     extension.__file__ = str(file := tmp_path / "extension.so")

@@ -12,12 +12,14 @@ from kernelrig.errors import ArgumentError, unknown
 PathLike: TypeAlias = str | os.PathLike[str]
 
 # The back ends that a file with this suffix serves, unless its plan names them.
-SUFFIXES = {
+_BACKENDS_BY_SUFFIX = {
     ".cl": ("opencl",),
     ".cu": ("cuda", "hip"),
     ".hip": ("hip",),
     **dict.fromkeys((".cubin", ".fatbin", ".ptx"), ("cuda",)),
 }
+# Those of all files that hold kernels, as source, header or machine code.
+KERNEL_SUFFIXES = (*_BACKENDS_BY_SUFFIX, ".c", ".cc", ".co", ".cpp", ".cuh", ".h", ".hpp", ".hsaco")
 # The back end of each compiler that a source may ask for.
 COMPILERS = {"nvrtc": "cuda", "nvcc": "cuda", "hiprtc": "hip", "opencl": "opencl"}
 
@@ -69,4 +71,5 @@ def backends_of(source: Source | PathLike | None) -> tuple[str, ...]:
     """The back ends that a lone source is taken to be written for."""
     if isinstance(source, Source) and source.compiler:
         return (COMPILERS[source.compiler],)
-    return SUFFIXES.get(Path((source and source_of(source).path) or "").suffix, NAMES)
+    path = (source and source_of(source).path) or ""
+    return _BACKENDS_BY_SUFFIX.get(Path(path).suffix, NAMES)

@@ -7,13 +7,11 @@ import types
 from collections.abc import Iterator
 from pathlib import Path
 
+from kernelrig.compilers.source import KERNEL_SUFFIXES
 from kernelrig.ops.fingerprint import reached_by
 from kernelrig.ops.imports import is_installed, packages_imported_by
 
-_COMPILED_CODE = (
-    ".c", ".cc", ".cl", ".co", ".cpp", ".cu", ".cubin", ".cuh", ".h", ".hip", ".hpp", ".hsaco",
-    ".ptx", ".so",
-)  # fmt: skip
+_COMPILED_CODE = (*KERNEL_SUFFIXES, ".so")
 
 
 def file_stamps(function: object, folder: Path) -> list[tuple[str, int, int]]:

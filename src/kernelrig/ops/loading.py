@@ -4,12 +4,11 @@ import runpy
 import sys
 from pathlib import Path
 
-from kernelrig.compilers.source import SUFFIXES, PathLike
+from kernelrig.compilers.source import KERNEL_SUFFIXES, PathLike
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.op import Op
 from kernelrig.ops.user_code import locating_errors
 
-_KERNEL_SUFFIXES = {*SUFFIXES, ".c", ".cc", ".cpp", ".cuh", ".h", ".hpp", ".co", ".hsaco"}
 # Much data is also valid Python, and whoever passes data does not expect it to run.
 _DATA_SUFFIXES = {
     ".cfg", ".csv", ".db", ".gz", ".html", ".ini", ".ipynb", ".json", ".jsonl", ".krig", ".log",
@@ -29,7 +28,7 @@ def load_op(path: PathLike, name: str | None = None) -> Op:
             f"{path} is named like a data file, and was not run: an op is a Python file, or the "
             "name of a built-in. A log goes after --workload, and a results file after --results"
         )
-    if suffix in _KERNEL_SUFFIXES:
+    if suffix in KERNEL_SUFFIXES:
         raise ArgumentError(
             f"{path} is a kernel: give the Python file that describes it as a kr.Op "
             "(`kernelrig init NAME` writes one to start from)"

@@ -1,6 +1,7 @@
 """The `p` that a plan function is given: it records steps instead of running them."""
 
 import numbers
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,7 @@ from kernelrig.plan.terms import Term, Values
 Sources = Source | PathLike | Mapping[str, Source | PathLike]
 
 _LAUNCH_OPTIONS = ("grid", "block", "shared", "cluster", "cooperative", "pdl")
+_ReadyOperand = model.Symbol | model.TensorMap | model.StructValue | model.CallersStream | None
 _MAX_BOX = 256  # of TMA. Triton splits a larger block into several transfers
 
 
@@ -206,10 +208,15 @@ class Planner:
         """
         if isinstance(function, str):
             function = self.kernel(function)
+        if not isinstance(function, PlanKernel):
+            raise ArgumentError(
+                f"p.call takes a host function's name or p.kernel(...), got {function!r:.60}"
+            )
         self._add(model.CallStep(function.binary, function.name, tuple(map(self._operand, args))))
 
     def fill(self, target: PlanArray | model.Symbol, value: float) -> None:
         """Set each element of a contiguous array. A symbol takes 0, or a typed NumPy scalar."""
+        memory = self._target(target)
         if isinstance(target, PlanArray):
             dtype = target.dtype
         elif isinstance(value, np.generic) or value == 0:
@@ -220,7 +227,7 @@ class Planner:
             element = scalar_bytes(value, dtype)
         except ArgumentError as error:
             raise ArgumentError(f"p.fill takes a constant {dtype}, {error}") from None
-        self._add(model.FillStep(self._target(target), element))
+        self._add(model.FillStep(memory, element))
 
     def copy(self, target: PlanArray | model.Symbol, source: PlanArray | model.Symbol) -> None:
         """Copy between contiguous arrays of one type and size, or to or from a symbol."""
@@ -255,7 +262,8 @@ class Planner:
         It adds the guards that the hardware needs. Reads outside the array give zeros.
         """
         self.require(*tensor_map_guards(array, box, swizzle))
-        return model.TensorMap(self._used(array), tuple(box), swizzle)
+        sizes = tuple(map(operator.index, box))  # a file cannot hold NumPy's integers
+        return model.TensorMap(self._used(array), sizes, operator.index(swizzle))
 
     def struct(self, dtype: DTypeLike, /, **members: object) -> model.StructValue:
         """A struct passed by value, laid out as the structured `dtype`. A pointer is a uint64."""
@@ -264,9 +272,7 @@ class Planner:
     def _operand(self, value: Any) -> model.Operand:
         if isinstance(value, model.TensorMap) and max(value.box) > _MAX_BOX:
             raise ArgumentError(f"box= has 1 to {_MAX_BOX} for each axis, got {value.box}")
-        if isinstance(value, model.Symbol | model.TensorMap | model.StructValue | None):
-            return value
-        if isinstance(value, model.CallersStream):
+        if isinstance(value, _ReadyOperand):
             return value
         if isinstance(value, PlanArray):
             return self._used(value)
@@ -277,6 +283,8 @@ class Planner:
         if isinstance(value, np.generic | np.ndarray):
             is_struct = kind_of(dtype_of(value.dtype)) == "struct"
             return model.Constant(None if is_struct else value.dtype.name, value.tobytes())
+        if isinstance(value, int) and not -(2**63) <= value < 2**64:
+            raise ArgumentError(f"an integer must fit in 64 bits, got {value!r:.60}")
         if isinstance(value, numbers.Real):
             return model.Number(int(value) if isinstance(value, int) else float(value))
         raise ArgumentError(f"a kernel cannot be passed {value!r:.60}")

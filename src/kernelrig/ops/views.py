@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any, NoReturn, TypeAlias, overload
@@ -185,4 +186,5 @@ def refuse_negative(sizes: Terms) -> None:
 
 
 def _from_start(index: Size, size: Size) -> Size:
-    return size + index if isinstance(index, int) and index < 0 else index
+    is_negative = isinstance(index, numbers.Integral) and index < 0
+    return size + size_of(term_of(index)) if is_negative else index
