@@ -12,7 +12,7 @@ app = typer.Typer()
 @app.command(epilog="Example: kernelrig devices --json")
 def devices(json: Json = False) -> None:
     """List the usable devices, best first."""
-    found = backends.present() or [backends.find()]  # which says what to install
+    found = backends.present() or [backends.find()]  # with none, `find` says what to install
     for backend, reason in backends.unusable_drivers().items():
         complain(f"warning: {backend} is not available: {reason}")
     if json:

@@ -2,7 +2,7 @@
 
 import itertools
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -10,13 +10,7 @@ from typer import Argument, Option
 from kernelrig import suites
 from kernelrig import tune as tuning
 from kernelrig.cli import INTERRUPTED, logs, parsing, progress, recordings, tables
-from kernelrig.cli.output import (
-    BAD_VERDICT,
-    Json,
-    complain,
-    print_json,
-    prints_to_stderr,
-)
+from kernelrig.cli.output import BAD_VERDICT, Json, complain, print_json, prints_to_stderr
 from kernelrig.errors import ArgumentError
 from kernelrig.measure.validation import patterns
 from kernelrig.tune import recorded_calls
@@ -55,7 +49,7 @@ Overlap = Annotated[
 ]
 
 
-def _finish(results: tuning.Results, *, json: bool, timed: bool, passed: bool) -> None:
+def _finish(results: tuning.Results, *, json: bool, timed: bool, passed: bool) -> NoReturn:
     if json:
         print_json(results.to_json())
     else:
@@ -116,7 +110,7 @@ def check(
         shapes = [parsing.parse_values([text]) for text in shape or ()]
         with prints_to_stderr():
             entries = tuning.compile_only(loaded, arch, shapes, plan=plan or (), config=fixed)
-        _report_compiled(entries, json)
+        _finish_compiled(entries, json=json)
     if arch:
         raise ArgumentError("--arch goes with --compile-only")
     problems = parsing.problems(loaded, shape or (), workload, select or ())
@@ -141,7 +135,7 @@ def check(
     _finish(results, json=json, timed=False, passed=passed)
 
 
-def _report_compiled(entries: list[tuning.Compiled], json: bool) -> None:
+def _finish_compiled(entries: list[tuning.Compiled], *, json: bool) -> NoReturn:
     if json:
         groups = itertools.groupby(entries, lambda entry: (entry.arch, entry.statics))
         problems = [

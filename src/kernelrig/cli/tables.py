@@ -16,10 +16,10 @@ _FIRST_LINES, _LAST_LINES = 20, 8
 _RESOURCES = [">registers", ">spilled B", ">shared B", ">occupancy"]
 
 
-def _number(value: float | None, digits: int = 1) -> str | None:
+def _number(value: float | None) -> str | None:
     if value is None:
         return None
-    return f"{value:.{digits}f}" if value >= 10**-digits * 100 else f"{value:.3g}"
+    return f"{value:.1f}" if value >= 10 else f"{value:.3g}"
 
 
 def _times(candidate: Candidate) -> list[str | None]:
@@ -31,14 +31,8 @@ def _times(candidate: Candidate) -> list[str | None]:
         if timing.samples > 1 and timing.time_us
         else None
     )
-    roofline = timing.roofline_fraction and f"{timing.roofline_fraction:.0%}"
-    return [
-        _number(timing.time_us),
-        spread,
-        _number(timing.tflops),
-        _number(timing.gbps),
-        roofline or None,
-    ]
+    roofline = f"{timing.roofline_fraction:.0%}" if timing.roofline_fraction else None
+    return [_number(timing.time_us), spread, _number(timing.tflops), _number(timing.gbps), roofline]
 
 
 def _resources(kernels: Sequence[Resources]) -> list[object]:

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import resources
 from typing import Protocol
 
@@ -18,7 +18,7 @@ from kernelrig.abi.signature import Binary, CType, HostCode, Parameter, Signatur
 from kernelrig.compilers import cxx_names, cxx_text, macro_clashes
 from kernelrig.compilers.snapshot import Snapshot
 from kernelrig.compilers.unit import Unit
-from kernelrig.errors import CompileError, unknown
+from kernelrig.errors import ArgumentError, CompileError, Error, unknown
 
 _PROBE = resources.files(__package__).joinpath("probe.h").read_text()
 _BUILTINS = {int(code): name for name, code in re.findall(r"BUILTIN\(([\w ]+), (\d+)\)", _PROBE)}
@@ -49,6 +49,15 @@ class HostBuilder(Protocol):
 
 def cuda_target(unit: Unit) -> str:
     return unit.snapshot.arch or targets.most_specific(unit.arch)
+
+
+def unknown_target(compiler: str, unit: Unit, known: Iterable[str]) -> Error:
+    arch = unit.snapshot.arch or unit.arch
+    return Error(f"{compiler} cannot compile for {arch}; it has: {', '.join(known)}")
+
+
+def misplaced_target(option: str) -> ArgumentError:
+    return ArgumentError(f"give the architecture as kr.Source(arch=...), not as {option}")
 
 
 def cuda_options(unit: Unit) -> list[str]:
@@ -82,7 +91,7 @@ def build(unit: Unit, run: RuntimeCompiler, host: HostBuilder | None = None) -> 
     try:
         found, lowered = compile_text(probed, [*kernels, *probes])
     except CompileError as error:
-        if re.search("kernelrig::(probe|of)", str(error)):  # it failed too, and hides the cause
+        if re.search("kernelrig::(probe|of)", str(error)):  # the probe's errors hide the cause
             _raise_cause(unit, functools.partial(compile_text, text))
         raise
     described = [_parameters(name) for name in lowered[len(kernels) :]]

@@ -21,7 +21,7 @@ def stem(name: str) -> str:
 
 
 def check(name: str, snapshot: Snapshot, what: str = "kernel") -> None:
-    """Refuse what is no name, or one that the source cannot have."""
+    """Refuse text that is not a C++ name, or a name that the source cannot have."""
     is_name = _NAME.fullmatch(name) and _is_balanced(name)
     if not is_name or not snapshot.may_declare(stem(name)):
         raise unknown(what, name, cxx_text.function_names(snapshot.code))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-# One that is never closed matches too, or each later opening would be scanned to the end again.
+# An unclosed comment matches too. Otherwise each later `/*` would be scanned to the end again.
 _COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 _STRING = r'"(?:\\.|[^"\\\n])*+"?' + r"|'\\?\"'"
 _COMMENT_OR_STRING = re.compile(f"{_COMMENT}|{_STRING}", re.DOTALL)

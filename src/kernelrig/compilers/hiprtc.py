@@ -9,7 +9,7 @@ from kernelrig.backends import rocm
 from kernelrig.compilers import cxx, missing_headers, std_headers
 from kernelrig.compilers.rtc import Rtc
 from kernelrig.compilers.unit import Unit
-from kernelrig.errors import ArgumentError, CompileError, Error
+from kernelrig.errors import CompileError, Error
 
 _TRIPLE = "amdgcn-amd-amdhsa--"
 _OPTIONS = ("-std=c++17", "-fhip-kernel-arg-name")  # C++17 is NVRTC's default
@@ -37,7 +37,7 @@ def _run(
     unit: Unit, text: str, headers: Mapping[str, str], expressions: Sequence[str]
 ) -> tuple[bytes, list[str]]:
     options = [f"--offload-arch={_target(unit)}", *_OPTIONS, *unit.snapshot.options]
-    if "-generic" in options[0]:  # the default version cannot name these, and aborts
+    if "-generic" in options[0]:  # with an older code object version, hiprtc aborts on these
         options.append("-mcode-object-version=6")
     toolkit = rocm.file_of("hiprtc").parent.parent / "include"
     if (toolkit / "hip").is_dir():
@@ -53,11 +53,11 @@ def _target(unit: Unit) -> str:
     """The target, checked first: hiprtc crashes the process on one that it does not know."""
     for option in unit.snapshot.options:
         if option.startswith(_ARCH_OPTIONS):
-            raise ArgumentError(f"give the architecture as kr.Source(arch=...), not as {option}")
+            raise cxx.misplaced_target(option)
     arch = unit.snapshot.arch or unit.arch
     processor, *features = arch.split(":")
     if processor not in _processors():
-        raise Error(f"hiprtc cannot compile for {arch}; it has: {', '.join(_processors())}")
+        raise cxx.unknown_target("hiprtc", unit, _processors())
     known = [name for name in ("sramecc", "xnack") if _is_target(f"{processor}:{name}+")]
     names = [feature[:-1] for feature in features if feature.endswith(("+", "-"))]
     if len(set(names) & set(known)) < len(features):

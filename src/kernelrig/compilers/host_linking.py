@@ -21,7 +21,7 @@ from kernelrig.launch.host_function import ENTRY_PREFIX, HABITS_SUFFIX, is_nvidi
 _RUNTIME = Path(__file__).with_name("host_runtime")
 _HEADER = (_RUNTIME / "call.h").read_text()
 
-# It follows the user's macros, so each name of its own has a prefix that none of them has.
+# It comes after the user's macros, so its own names have a prefix with which none will clash.
 _ENTRY = """
 struct {symbol}_function {{
     template <class... kernelrig_A> static auto kernelrig_call(kernelrig_A&&... kernelrig_a) {{
@@ -69,7 +69,7 @@ class HostLinker:
 
 
 def _link(folder: BuildFolder, version: str, libraries: Sequence[str]) -> bytes:
-    """With CUDA's runtime and ours, and without what no entry point reaches."""
+    """Link `kernel.o` with CUDA's runtime and ours, leaving out what no entry point reaches."""
     nvcc = tools.require("nvcc")
     runtime = _runtime(folder, nvcc, version)
     (folder.path / "runtime.o").write_bytes(runtime)

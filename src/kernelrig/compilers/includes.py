@@ -15,8 +15,8 @@ from kernelrig.compilers.directives import Directive, directives_in
 from kernelrig.compilers.macro_includes import HEADER_NAME, Expansion, Macros
 from kernelrig.errors import ArgumentError
 
-MAX_NBYTES = 256 << 20
-MAX_HEADERS = 50_000
+_MAX_NBYTES = 256 << 20
+_MAX_HEADERS = 50_000
 HIDE, SHOW = "//kernelrig:hide\n", "//kernelrig:show\n"
 
 _HAS_INCLUDE = re.compile(r"__has_include\s*\(\s*((?:[^()]|\([^()]*\))+?)\s*\)")
@@ -46,14 +46,14 @@ class Includes:
     def read(self, path: Path) -> bytes:
         try:
             with path.open("rb") as file:
-                size = path.stat().st_size or MAX_NBYTES  # a pipe or a device gives no size
-                data = file.read(min(size, MAX_NBYTES - self._nbytes) + 1)
+                size = path.stat().st_size or _MAX_NBYTES  # a pipe or a device gives no size
+                data = file.read(min(size, _MAX_NBYTES - self._nbytes) + 1)
         except OSError as error:
             raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
         self._nbytes += len(data)
-        if self._nbytes > MAX_NBYTES or len(self._flat_names) > MAX_HEADERS:
+        if self._nbytes > _MAX_NBYTES or len(self._flat_names) > _MAX_HEADERS:
             raise ArgumentError(
-                f"{path}: a source may reach {MAX_HEADERS} headers and {MAX_NBYTES >> 20} MiB, "
+                f"{path}: a source may reach {_MAX_HEADERS} headers and {_MAX_NBYTES >> 20} MiB, "
                 "beside those in system_include="
             )
         return data

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from kernelrig.errors import ArgumentError
 
 HEADER_NAME = re.compile(r'"[^"\n]+"|<[^>\n]+>')
-MAX_STEPS = 10_000  # macros replaced for one #include, over all choices of definitions
-MAX_TOKENS = 10_000
-MAX_DEPTH = 100
+_MAX_STEPS = 10_000  # macros replaced for one #include, over all choices of definitions
+_MAX_TOKENS = 10_000
+_MAX_DEPTH = 100
 
 _DEFINITION = re.compile(r"(\w+)(?:\(([^)]*)\))?\s*(.*)", re.DOTALL)
 _FINAL = "\0"  # after a macro's name inside its own replacement, which is never replaced again
@@ -110,10 +110,10 @@ class _Expander:
 
     def _count(self, depth: int, tokens: int) -> None:
         self._steps += 1
-        if self._steps > MAX_STEPS or depth > MAX_DEPTH or tokens > MAX_TOKENS:
+        if self._steps > _MAX_STEPS or depth > _MAX_DEPTH or tokens > _MAX_TOKENS:
             raise ArgumentError(
-                f"cannot follow #include {self._operand:.80}: its macros may take {MAX_STEPS} "
-                f"replacements, nest {MAX_DEPTH} deep and give {MAX_TOKENS} tokens"
+                f"cannot follow #include {self._operand:.80}: its macros may take {_MAX_STEPS} "
+                f"replacements, nest {_MAX_DEPTH} deep and give {_MAX_TOKENS} tokens"
             )
 
     def _substituted(

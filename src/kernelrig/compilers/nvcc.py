@@ -53,7 +53,7 @@ def _ask(*arguments: str) -> str:
 
 @functools.cache
 def version(arch: str) -> str:
-    """The sizes of the toolkit's headers change with a library that is installed among them."""
+    """With the size of the toolkit's headers, which changes when a library such as cuBLAS does."""
     release = re.search(r"V(\d\S*)", text := _ask("--version"))
     expanded = _ask("--preprocess", "versions.cpp")
     others = " ".join(re.sub(r"(?m)^#.*", "", expanded.rpartition("kernelrig_versions")[2]).split())
@@ -71,8 +71,7 @@ def _known_archs() -> list[str]:
 def _target(unit: Unit) -> str:
     arch = cxx.cuda_target(unit)
     if re.sub("[af]$", "", arch) not in _known_archs():
-        listed = ", ".join(_known_archs())
-        raise Error(f"nvcc cannot compile for {unit.snapshot.arch or unit.arch}; it has: {listed}")
+        raise cxx.unknown_target("nvcc", unit, _known_archs())
     return arch
 
 
@@ -96,7 +95,7 @@ class _Nvcc:
 
     def _words(self, option: str) -> list[str]:
         if _ARCH_OPTION.match(option):
-            raise ArgumentError(f"give the architecture as kr.Source(arch=...), not as {option}")
+            raise cxx.misplaced_target(option)
         if _LINKED_DEVICE_CODE.match(option):
             raise ArgumentError(f"{option} is not supported: #include all the device code instead")
         if option.startswith("-I"):

@@ -68,8 +68,7 @@ def _target(unit: Unit) -> str:
     known = _nvrtc().call("GetSupportedArchs")
     match = re.fullmatch(r"sm_(\d+)[af]?", arch := cxx.cuda_target(unit))
     if match is None or int(match[1]) not in known:
-        listed = ", ".join(f"sm_{number}" for number in known)
-        raise Error(f"NVRTC cannot compile for {unit.snapshot.arch or unit.arch}; it has: {listed}")
+        raise cxx.unknown_target("NVRTC", unit, (f"sm_{number}" for number in known))
     return arch
 
 

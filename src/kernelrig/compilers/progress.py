@@ -14,7 +14,7 @@ INTERVAL_S = 15.0
 
 
 class _Compiles:
-    """Those of this process and its workers. They share one line for each interval."""
+    """The compiles of this process and its workers. Together they print one line per interval."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -103,8 +103,9 @@ def take(
     path = Path(base, source.path or "<text>")
     options = _sorted_options(source, base)
     system_folders = [Path(base, folder).resolve() for folder in source.system_include]
-    unasked = [] if source.compiler == "nvcc" else [Path.cwd()]  # OpenCL's compilers look there
-    includes = Includes([*options.folders, *unasked], system_folders)
+    # OpenCL's compilers also search the working folder, so a header there must be read too.
+    implied = [] if source.compiler == "nvcc" else [Path.cwd()]
+    includes = Includes([*options.folders, *implied], system_folders)
     data = includes.read(path) if source.text is None else source.text.encode()
     if data.startswith(_PREBUILT) or ptx.is_ptx(data):
         return Snapshot(str(path), "", {}, (), source.arch, data, dict(source.signatures or {}))
@@ -134,7 +135,7 @@ def take(
 
 @dataclass
 class _Options:
-    """What a source names on disk, however it does, apart from its other options."""
+    """A source's folders and libraries, whether from its fields or its options; and the rest."""
 
     folders: list[Path]
     libraries: list[str]

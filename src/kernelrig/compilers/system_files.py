@@ -19,7 +19,7 @@ from kernelrig import _files
 from kernelrig.abi.signature import digest_of
 from kernelrig.errors import ArgumentError
 
-MAX_ENTRIES = 500_000  # files and folders under one folder
+_MAX_ENTRIES = 500_000  # files and folders under one folder
 
 _Stamp: TypeAlias = tuple[str, int, int, int, int]  # a path, and what an edit to its file changes
 
@@ -47,7 +47,7 @@ def hashed(folders: Sequence[str], files: Sequence[str]) -> SystemFiles:
         if not Path(folder).is_dir():
             raise ArgumentError(f"system_include= takes folders, and there is none at {folder}")
     roots, digests = [*folders, *files], []
-    for root in roots:  # which grows meanwhile
+    for root in roots:  # the loop appends to it
         contents = _contents(root)
         digests.append(contents.digest)
         for here, name in contents.includes:
@@ -120,8 +120,8 @@ def _walk(root: str) -> list[_Stamp]:
         descriptor = os.open(folder, os.O_DIRECTORY)  # so that no stat walks the whole path again
         try:
             entries = list(os.scandir(descriptor))
-            if (count := count + len(entries)) > MAX_ENTRIES:
-                raise ArgumentError(f"{root}: a system_include= may hold {MAX_ENTRIES} files")
+            if (count := count + len(entries)) > _MAX_ENTRIES:
+                raise ArgumentError(f"{root}: a system_include= may hold {_MAX_ENTRIES} files")
             for entry in entries:
                 path = f"{folder}/{entry.name}"
                 if entry.is_file() and _HEADER.fullmatch(entry.name):

@@ -40,7 +40,7 @@ _C_TYPES = {  # for CUDA, HIP and OpenCL
 
 
 class Unit(msgspec.Struct, frozen=True):
-    """`kernels` must come out. `everything` adds all others that are no templates.
+    """The binary must have `kernels`. `everything` adds all others that are not templates.
 
     `functions` are the host functions to make callable, which only nvcc can. With `line_info`, a
     CUDA binary names the source line of each instruction.

@@ -32,7 +32,7 @@ class _RefusedUnit(OpError, ArgumentError):
     """The plan asks a source for what it does not have, such as a kernel of some name."""
 
 
-def compile_here(unit: Unit) -> Future[Binary]:
+def _compile_here(unit: Unit) -> Future[Binary]:
     """Compile in this process, before returning."""
     future: Future[Binary] = Future()
     try:
@@ -45,7 +45,7 @@ def compile_here(unit: Unit) -> Future[Binary]:
 class Build:
     """A traced plan whose units are being compiled."""
 
-    def __init__(self, trace: Trace, compile: Compile = compile_here) -> None:
+    def __init__(self, trace: Trace, compile: Compile = _compile_here) -> None:
         self.trace = trace
         self.futures = [compile(unit) for unit in trace.units]
 

@@ -20,7 +20,7 @@ from kernelrig.plan.selection import Table
 from kernelrig.plan.terms import Value, Values
 
 _Statics = tuple[tuple[str, Value], ...]
-_ANY_INDEX_BITS = 32
+_ANY_INDEX_BITS = 32  # nothing was tuned, so no array is warned of as larger than those tried
 
 
 class BuiltOp(CallableOp):
@@ -94,6 +94,6 @@ class BuiltOp(CallableOp):
             return NoVariantError(f"{self.__name__}: {self._why(call, row)} {reason}")
         try:
             call.table.executable(row).packed(call.arguments.environment())
-        except ArgumentError as error:  # which has the call's own figures
+        except ArgumentError as error:  # its message has the sizes of this call
             return type(error)(f"{self.__name__}: {error}")
         return ArgumentError(f"{self.__name__}: {reason}")

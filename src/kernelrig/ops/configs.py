@@ -13,7 +13,7 @@ from kernelrig.plan.terms import Value
 
 @dataclass(frozen=True)
 class Configs:
-    """Each has the same names, in the same order."""
+    """A list of configurations. Each has the same names, in the same order."""
 
     listed: tuple[dict[str, Value], ...]
 

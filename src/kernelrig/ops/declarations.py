@@ -1,10 +1,10 @@
 """Checking what `kr.Op` and its decorators are given."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from kernelrig import backends as known_backends
+from kernelrig.backends import NAMES
 from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.arguments import plain_values
 from kernelrig.ops.configs import Configs, split_configs
@@ -33,10 +33,18 @@ def refuse_positional(decorator: str, given: Sequence[object]) -> None:
 def checked_source(source: Sources | None) -> Sources | None:
     if isinstance(source, list | tuple):
         raise ArgumentError("source= is one file, or one for each back end: {'cuda': 'k.cu', ...}")
-    for backend in source if isinstance(source, Mapping) else ():
-        if backend not in known_backends.NAMES:
-            raise unknown("back end", backend, known_backends.NAMES)
+    _check_backends(source if isinstance(source, Mapping) else ())
     return source
+
+
+def _check_backends(names: Iterable[str]) -> None:
+    for name in names:
+        check_choice("back end", name, NAMES)
+
+
+def check_choice(what: str, given: object, choices: Sequence[str]) -> None:
+    if given not in choices:
+        raise unknown(what, given, choices)
 
 
 def check_devices(
@@ -45,11 +53,9 @@ def check_devices(
     for keyword, listed in (("backends", backends), ("archs", archs)):
         if isinstance(listed, str):
             raise ArgumentError(f"{keyword}= takes a list: [{listed!r}]")
-    for backend in backends or ():
-        if backend not in known_backends.NAMES:
-            raise unknown("back end", backend, known_backends.NAMES)
-    if kind not in (None, "cpu", "gpu"):
-        raise unknown("kind of device", kind, ("cpu", "gpu"))
+    _check_backends(backends or ())
+    if kind is not None:
+        check_choice("kind of device", kind, ("cpu", "gpu"))
 
 
 def search_space(

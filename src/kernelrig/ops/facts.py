@@ -10,18 +10,18 @@ from kernelrig.plan.interface import Interface
 from kernelrig.plan.model import View
 from kernelrig.plan.terms import Node, Term, is_float_arithmetic
 
-Bounds: TypeAlias = tuple[int, int]  # both included
+_Bounds: TypeAlias = tuple[int, int]  # both included
 
-_INT64: Bounds = (-(2**63), 2**63 - 1)  # evaluating a term refuses any other result
+_INT64: _Bounds = (-(2**63), 2**63 - 1)  # evaluating a term refuses any other result
 _MIRRORED = {">": "<", ">=": "<="}
 
 
 class Facts:
-    """Every answer is safe, and not always the strongest."""
+    """Every answer holds at all such calls, though a tighter one may hold too."""
 
     def __init__(self, interface: Interface, guards: Iterable[Term]) -> None:
         self._scalars = {spec.name: spec.dtype for spec in interface.scalars}
-        self._bounds: dict[Term, Bounds] = {}
+        self._bounds: dict[Term, _Bounds] = {}
         self._divisors: dict[Term, int] = {}
         for guard in guards:
             self.learn(guard)
@@ -70,8 +70,8 @@ class Facts:
         low, high = self.bounds(term)
         return low if low == high else None
 
-    def bounds(self, term: Term) -> Bounds:
-        """Of an integer."""
+    def bounds(self, term: Term) -> _Bounds:
+        """The least and the greatest value of an integer term."""
         if isinstance(term, Node):
             low, high = self._bounds_of_result(term)
             low, high = max(low, _INT64[0]), min(high, _INT64[1])
@@ -84,7 +84,7 @@ class Facts:
         known_low, known_high = self._bounds.get(term, (low, high))
         return max(low, known_low), min(high, known_high)
 
-    def _bounds_of_result(self, node: Node) -> Bounds:
+    def _bounds_of_result(self, node: Node) -> _Bounds:
         if not (self.is_integer(node.left) and self.is_integer(node.right)):
             return 0, 1  # only a comparison makes an integer of floats
         (a, b), (c, d) = self.bounds(node.left), self.bounds(node.right)
@@ -141,5 +141,5 @@ class Facts:
         return math.gcd(base, self.divisor(view.offset) * dtype_of(view.dtype).itemsize)
 
 
-def _truth(always: bool, never: bool) -> Bounds:
+def _truth(always: bool, never: bool) -> _Bounds:
     return int(always), int(always or not never)

@@ -15,6 +15,7 @@ from pathlib import Path
 _STANDARD = re.escape(sysconfig.get_path("stdlib"))
 _INSTALLED = re.compile(rf"{_STANDARD}/|<frozen |.*/(site|dist)-packages/")
 _IMPORTERS = {"import_module", "__import__"}  # any string near these may be a module's name
+_MAY_HAVE_DOCSTRING = ast.Module | ast.ClassDef | ast.FunctionDef
 
 
 def is_installed(path: str) -> bool:
@@ -110,8 +111,6 @@ def _names_among(constants: Iterable[object], package: str | None) -> Iterator[s
 
 def _without_docstrings(tree: ast.AST) -> str:
     for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
-            node
-        ):
+        if isinstance(node, _MAY_HAVE_DOCSTRING) and ast.get_docstring(node):
             del node.body[0]
     return ast.dump(tree)

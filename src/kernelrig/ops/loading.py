@@ -9,7 +9,7 @@ from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.op import Op
 from kernelrig.ops.user_code import locating_errors
 
-# Much data is also valid Python, and whoever passes data does not expect it to run.
+# A data file may happen to be valid Python, and must not be run by mistake.
 _DATA_SUFFIXES = {
     ".cfg", ".csv", ".db", ".gz", ".html", ".ini", ".ipynb", ".json", ".jsonl", ".krig", ".log",
     ".md", ".npy", ".npz", ".pkl", ".pt", ".sqlite", ".toml", ".tsv", ".txt", ".whl", ".xml",

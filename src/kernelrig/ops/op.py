@@ -108,8 +108,7 @@ class Op:
         It returns the outputs, or asks for them and writes them. It cannot ship. Constraints,
         tunables and the limits on where it is tried are as for `plan`.
         """
-        if on not in ("numpy", "torch"):
-            raise unknown("kind of candidate", on, ("numpy", "torch"))
+        declarations.check_choice("kind of candidate", on, ("numpy", "torch"))
         declarations.check_devices(backends, archs, kind)
         arrays = {spec.name for spec in self._interface.arrays}
         choices, checks, listed = declarations.search_space(
@@ -152,8 +151,7 @@ class Op:
         (`np.ma`) may hold anything.
         """
         declarations.refuse_positional("reference", misplaced)
-        if on not in ("numpy", "torch", "plan"):
-            raise unknown("kind of reference", on, ("numpy", "torch", "plan"))
+        declarations.check_choice("kind of reference", on, ("numpy", "torch", "plan"))
         if not all(0 <= (bound or 0) < math.inf for bound in (rtol, atol, mismatches)):
             raise ArgumentError("rtol, atol and mismatches are finite numbers from 0 up")
 
@@ -180,8 +178,7 @@ class Op:
         An AssertionError, or returning False, fails the candidate. Every validator is run.
         """
         declarations.refuse_positional("validator", misplaced)
-        if on not in ("numpy", "torch"):
-            raise unknown("kind of validator", on, ("numpy", "torch"))
+        declarations.check_choice("kind of validator", on, ("numpy", "torch"))
         names = self._names("in", "out", "inout")
         names += [before_update(a.name) for a in self._interface.arrays if a.role == "inout"]
 
@@ -209,8 +206,7 @@ class Op:
     ) -> Callable[[Function], Function]:
         """Name the library call to beat. It may ask for outputs, to write into them."""
         declarations.refuse_positional("baseline", misplaced)
-        if on not in ("numpy", "torch"):
-            raise unknown("kind of baseline", on, ("numpy", "torch"))
+        declarations.check_choice("kind of baseline", on, ("numpy", "torch"))
 
         def add(function: Function) -> Function:
             self._criteria.baselines[on] = self._user_function(

@@ -40,7 +40,7 @@ class Criteria:
     nbytes: UserFunction | None = None
 
     def fingerprint(self) -> str:
-        """Changes with whatever could change a verdict."""
+        """A hash that changes with whatever could change a verdict."""
         references = [
             (on, r.function.function, r.rtol, r.atol, r.mismatches, r.allow_nan)
             for on, r in sorted(self.references.items())

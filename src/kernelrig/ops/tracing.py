@@ -113,14 +113,14 @@ class Trace:
 
     @property
     def passed_names(self) -> set[str]:
-        """Of the constants that are macros, template arguments or Triton's arguments."""
+        """The tunables and statics that are macros, template arguments or Triton's arguments."""
         filled = (name for each in self.triton_launches.values() for name in each.call.filled)
         macros = (name for unit in self.units for name in unit.defines)
         return {*filled, *macros, *self.template_arguments}
 
     @property
     def source_digest(self) -> str:
-        """Of the text that it compiles, wherever that lies and whichever compiler reads it."""
+        """A hash of the text that it compiles, which a move or a compiler upgrade leaves alone."""
         return digest_of([unit.snapshot.content_digest for unit in self.units])
 
 
@@ -226,7 +226,7 @@ class Tracer:
         )
 
     def source_digest(self, algorithm: Algorithm) -> str:
-        """Of the plan's own `source=`. Empty where it has none, or that cannot be read."""
+        """A hash of the plan's own `source=`. Empty where it has none, or that cannot be read."""
         try:
             taken, _ = self._reader.read(self._source(algorithm.source), algorithm.folder, {})
         except ArgumentError:

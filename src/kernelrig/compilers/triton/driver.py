@@ -14,7 +14,13 @@ from kernelrig.abi import targets
 from kernelrig.abi.signature import Binary, Signature, digest_of
 from kernelrig.compilers.triton import diagnostics, launch_abi
 from kernelrig.compilers.triton.restore import Restored
-from kernelrig.compilers.triton.unit import CONSTEXPR, Argument, TritonSnapshot, TritonUnit
+from kernelrig.compilers.triton.unit import (
+    CONSTEXPR,
+    DESCRIPTOR_FLAGS,
+    Argument,
+    TritonSnapshot,
+    TritonUnit,
+)
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError, Error
 
@@ -33,7 +39,7 @@ def library() -> Any:
 
 
 def version(arch: str) -> str:
-    """With the size of its library, as builds from source share a number, and its settings."""
+    """Also covers its settings, and its library's size: builds from source share a version."""
     triton = library()
     native = triton._C.libtriton
     with _lock:
@@ -69,7 +75,7 @@ def build(unit: Unit) -> Binary:
     try:
         return _build(unit)
     except diagnostics.PassError:
-        _build(replace(unit, line_info=True))  # it fails too, and can say where
+        _build(replace(unit, line_info=True))  # it fails again, now naming the line
         raise
 
 
@@ -147,4 +153,4 @@ def _run_stages(
 
 def _descriptor_flags() -> list[str]:
     known = _extras.require("triton.tools.tensor_descriptor", "triton").TensorDescriptor
-    return [flag for flag in ("padding", "round_f32_to_tf32") if hasattr(known, flag)]
+    return [flag for flag in DESCRIPTOR_FLAGS if hasattr(known, flag)]

@@ -17,6 +17,8 @@ from kernelrig.compilers.unit import Unit
 
 CONSTEXPR = "constexpr"
 GLOBAL_SCRATCH, PROFILE_SCRATCH = "global scratch", "profile scratch"  # each kernel's last two
+# Without TMA, a descriptor is passed with these, as far as this version of Triton has them.
+DESCRIPTOR_FLAGS = ("padding", "round_f32_to_tf32")
 TYPE_NAMES = {
     "bool": "u1",
     **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},

@@ -23,11 +23,11 @@ from kernelrig.plan.executable import alignment_symbol
 from kernelrig.plan.interface import Interface
 from kernelrig.plan.terms import Node, Term, Values, evaluate, show, symbols_in
 
-CompileAll: TypeAlias = Callable[[Sequence[Unit]], Sequence[Binary]]
+_CompileAll: TypeAlias = Callable[[Sequence[Unit]], Sequence[Binary]]
 
 
 def warn_of_missing_guards(
-    interface: Interface, traces: Sequence[Trace], env: Values, compile_all: CompileAll
+    interface: Interface, traces: Sequence[Trace], env: Values, compile_all: _CompileAll
 ) -> None:
     """Warn of each launch that would make wider accesses with more guards, which hold at `env`.
 
@@ -71,7 +71,7 @@ class _Trial:
         interface: Interface,
         plan: model.Plan,
         launch: lowering.Launch,
-        compile_all: CompileAll,
+        compile_all: _CompileAll,
     ) -> None:
         self._interface, self._plan, self._launch = interface, plan, launch
         self._compile_all = compile_all

@@ -70,7 +70,7 @@ def autotuned_configs(kernel: Any) -> list[Any]:
 
 
 def keywords_of(config: Any) -> dict[str, object]:
-    """Those of a `triton.Config`."""
+    """The constants and compiler options of a `triton.Config`."""
     if config.pre_hook is not None:
         hook = getattr(config.pre_hook, "__name__", "a function")
         raise ArgumentError(f"a triton.Config has a pre_hook ({hook}), {_HOOK_CURE}")

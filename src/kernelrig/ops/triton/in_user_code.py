@@ -26,7 +26,7 @@ def hashed_parts(value: Any) -> list[object] | None:
 
 
 def reduced(jitted: Any) -> tuple[object, ...]:
-    """For pickle: without its lock and compiled kernels, and with only the globals it reads."""
+    """Its `__reduce__`: without its lock and compiled kernels, with only the globals it reads."""
     visible = jitted.get_capture_scope()
     names = {path[0] for path in global_paths(jitted.src)} & visible.keys()
     state = {name: value for name, value in vars(jitted).items() if name not in _OF_THIS_PROCESS}

@@ -9,7 +9,13 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from kernelrig.abi.dtypes import dtype_of, kind_of, limits
-from kernelrig.compilers.triton.unit import CONSTEXPR, DTYPE_NAMES, TYPE_NAMES, Argument
+from kernelrig.compilers.triton.unit import (
+    CONSTEXPR,
+    DESCRIPTOR_FLAGS,
+    DTYPE_NAMES,
+    TYPE_NAMES,
+    Argument,
+)
 from kernelrig.errors import ArgumentError
 from kernelrig.ops.facts import Facts
 from kernelrig.ops.triton.call import HEURISTIC_CURE, Call
@@ -33,7 +39,7 @@ def mapped(function: Callable[[str, Any], object], name: str, value: Any) -> Any
 
 
 class Specialisation:
-    """Of a call whose arguments are operands, except those that are constants of the kernel.
+    """The types, hints and constants that a `recorded` call is compiled with.
 
     `operands` are by the name of each parameter that the binary may have. `guards` keep integers
     within their types, and are added to `facts`.
@@ -132,8 +138,8 @@ class Specialisation:
                 f"{name}: Triton chooses a descriptor's swizzle: leave swizzle= out"
             )
         self.operands |= {name: tensor_map, f"{name}.base": view}
-        self.operands[f"{name}.padding"] = model.Number(0)  # with zeros
-        self.operands[f"{name}.round_f32_to_tf32"] = model.Number(0)
+        # All are off: it pads with zeros, and does not round.
+        self.operands |= {f"{name}.{flag}": model.Number(0) for flag in DESCRIPTOR_FLAGS}
         for axis, sizes in enumerate(zip(view.shape, (*view.strides[:-1], 1), strict=True)):
             self._keep_within(sizes[0], "i32")
             for field, term in zip(("shape", "strides"), sizes, strict=True):
