@@ -14,7 +14,8 @@ from kernelrig.cli.output import BAD_INPUT, complain
 from kernelrig.errors import Error
 
 app = typer.Typer(
-    help="Launch, validate, time, tune and ship hand-written CUDA, HIP and OpenCL kernels.",
+    help="Launch, validate, time, tune and ship hand-written CUDA, Triton, OpenCL and HIP kernels. "
+    "HIP has not run on AMD hardware.",
     epilog="Example: kernelrig tune gemm --shape m=256,n=256,k=256",
     no_args_is_help=True,
     add_completion=False,

@@ -21,7 +21,10 @@ _Index: TypeAlias = Size | slice | EllipsisType | None
 
 
 class PlanArray:
-    """An argument or scratch, with a symbolic shape. It slices like NumPy's, without steps."""
+    """An argument or scratch, with a symbolic shape.
+
+    It slices like NumPy's, but a slice has no step, and is not clipped to the array's size.
+    """
 
     def __init__(self, view: View, guards: tuple[Expr | bool, ...] = ()) -> None:
         self._view = view
