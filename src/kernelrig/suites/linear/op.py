@@ -59,12 +59,15 @@ few_rows.add_plans(scaled_linear, _product)
 
 
 @linear.inputs()
-def _weights(rng: np.random.Generator, n: int, k: int) -> dict[str, Any]:
-    """They keep the sums near 1 for any k: there a bias shows, and the activations differ."""
-    w = rng.random((n, k), np.float32)
-    w -= 0.5
-    w *= 6 / math.sqrt(max(k, 1))
-    return {"w": w}
+def _small_operand(rng: np.random.Generator, rows: int, n: int, k: int) -> dict[str, Any]:
+    """It keeps the sums near 1 for any k: there a bias shows, and the activations differ.
+
+    Either operand would do. The one with fewer rows takes less time to draw.
+    """
+    values = rng.random((min(rows, n), k), np.float32)
+    values -= 0.5
+    values *= 6 / math.sqrt(max(k, 1))
+    return {"x" if rows <= n else "w": values}
 
 
 @scaled_linear.inputs()
