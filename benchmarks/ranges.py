@@ -70,15 +70,16 @@ def compare(weight, arguments, folder):
     rows, losses = row_counts(arguments.rows, most), {}
     tuned = kr.tune.tune(GEMM, [shape | {"m": m} for m in dict.fromkeys(rows)]).problems
     x, w, y = (matrix(device, *each, dtype) for each in ((most, k), (n, k), (most, n)))
-    print_row("m", "dispatched µs", "tuned µs", "dispatched / tuned", "dispatched", "tuned")
-    print_row(*["--:"] * 4, "---", "---")
+    print_row("m", "dispatched µs", "tuned µs", "ratio", "baseline µs", "dispatched", "tuned")
+    print_row(*["--:"] * 5, "---", "---")
     for problem in tuned:
         m, winner = problem.shape["m"], problem.best
         rivals = library.gemm, GEMM.build(winner.plan, winner.config)
         dispatched_us, tuned_us = times_us(rivals, x[:m], w, y[:m])
         losses[m] = dispatched_us / tuned_us
         chosen = library.gemm.explain(x[:m], w.T, y[:m], out=y[:m]).partition(":")[0]
-        print_row(m, f"{dispatched_us:.1f}", f"{tuned_us:.1f}", f"{losses[m]:.2f}", chosen, winner)
+        figures = dispatched_us, tuned_us, losses[m], problem.baseline_us
+        print_row(m, *(f"{figure:.2f}" for figure in figures), chosen, winner)
     mean, worst = statistics.geometric_mean(losses[m] for m in rows), max(losses, key=losses.get)
     counts = f"{seconds:.0f}", len(found.problems), variants
     return weight, *counts, f"{mean:.3f}x", f"{losses[worst]:.2f}x, at {worst}"

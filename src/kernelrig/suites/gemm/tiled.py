@@ -4,6 +4,7 @@ from typing import Any
 
 import kernelrig as kr
 from kernelrig import Planner
+from kernelrig.suites.gemm.half import is_half
 from kernelrig.suites.gemm.operands import arguments, require_pieces
 from kernelrig.suites.gemm.product import Product, ProductOf
 
@@ -15,12 +16,14 @@ def _threads_fit(TILE_M: int, TILE_N: int, MICRO: int) -> bool:
     return max(64, TILE_M, TILE_N) <= TILE_M * TILE_N // MICRO**2 <= 256
 
 
-def _worth_trying(device: Any, TILE_M: int, TILE_N: int, TILE_K: int, k: int) -> bool:
-    """A CPU has better plans, and would spend most of its search on this one.
+def _worth_trying(device: Any, T: str, TILE_M: int, TILE_N: int, TILE_K: int, k: int) -> bool:
+    """Where other plans are far faster, a search would spend most of its time on this one.
 
     It asks for a size so that it prunes searches only, and `op.build` still takes any tile.
     """
-    return device.kind == "gpu" or (TILE_M, TILE_N, TILE_K) == (64, 64, 16)
+    if device.kind == "cpu":
+        return (TILE_M, TILE_N, TILE_K) == (64, 64, 16)
+    return not (device.arch == "sm_90" and is_half(T)) or (TILE_M == TILE_N and TILE_K == 16)
 
 
 def _launch(p: Planner, product: Product, **config: int) -> None:
