@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+import threading
 
 import psutil
 import pytest
@@ -12,7 +13,9 @@ from tune.runs import OPS, command, copy_of_ops, edit, fresh_imports, is_gone, s
 
 import kernelrig as kr
 from kernelrig import tune
+from kernelrig.tune.rounds import context
 from kernelrig.tune.workers import dask
+from kernelrig.tune.workers.hardware_lock import hardware_lock
 
 pytestmark = [
     pytest.mark.slow,
@@ -120,6 +123,23 @@ def test_a_lost_scheduler_is_one_line_of_error(client, best, tmp_path):
         assert run.wait() == 2
     assert len(said) == 1
     assert said[0].endswith("the same command resumes the run\n")
+
+
+def test_a_cluster_that_waits_for_another_run_says_so_and_obeys_its_budget(
+    client, best, tmp_path, monkeypatch
+):
+    for name in ("_ALIVE_CHECK_S", "_LOCK_NOTICE_S", "_LOCK_PATIENCE_S"):
+        monkeypatch.setattr(context, name, 0.1)
+    monkeypatch.setenv("KERNELRIG_CACHE", str(tmp_path / "cache"))
+    words = ["tune", OPS / "triple.py", "--shape=n=64", "--budget=1"]
+    with workers_for(client, [best], tmp_path) as (worker,):
+        with hardware_lock(best.info.uid, threading.Event(), exclusive=True):
+            done = command(*words, "--scheduler", client.scheduler.address)
+            wait_until(lambda: all(map(is_gone, worker.children())), seconds=20)
+        assert command(*words, "--scheduler", client.scheduler.address).status == 0
+    assert done.status == 1
+    assert done.stderr.count(f"waiting for {best.id}: another run holds {tmp_path}") == 1
+    assert "not finished within the budget: another run holds" in done.stdout
 
 
 def test_models_on_this_machine_never_mix(two_models):

@@ -3,6 +3,7 @@ import fcntl
 import platform
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -51,8 +52,8 @@ def test_waiting_for_a_thread_of_this_process_does_not_count(cache):
         waiting = thread.submit(wait)
         try:
             wait_until(locks.longest_wait)
-            since = locks.longest_wait().since
-            wait_until(lambda: locks.longest_wait().since > since, seconds=10)
+            start = time.monotonic()  # an uninterrupted wait would be longer than the time since
+            wait_until(lambda: locks.longest_wait().seconds < (time.monotonic() - start) / 2, 10)
         finally:
             stopped.set()
         assert isinstance(waiting.exception(), Stopped)

@@ -15,9 +15,9 @@ from kernelrig.tune.options import Options
 from kernelrig.tune.results import Candidate
 from kernelrig.tune.storage.store import Store
 from kernelrig.tune.storage.stored_builds import StoredBuilds
-from kernelrig.tune.workers import hardware_lock
 from kernelrig.tune.workers.device_worker import DeviceWorker
 from kernelrig.tune.workers.group import WorkerGroup
+from kernelrig.tune.workers.hardware_lock import HardwareBusy
 from kernelrig.tune.workers.packed_function import Built, PackedFunction
 from kernelrig.tune.workers.process import Args, Reply
 
@@ -45,15 +45,15 @@ class RunContext:
 
     def _check_lock(self) -> None:
         """Say once that another run holds the hardware, and stop waiting when the budget ends."""
-        if (request := hardware_lock.longest_wait()) is None:
+        if (waited := self.workers.longest_lock_wait()) is None:
             return
-        waited_s, holder = time.monotonic() - request.since, f"another run holds {request.path}"
-        if waited_s > _LOCK_NOTICE_S and self._announced_lock != request.path:
-            self._announced_lock = request.path
+        holder = f"another run holds {waited.path}"
+        if waited.seconds > _LOCK_NOTICE_S and self._announced_lock != waited.path:
+            self._announced_lock = waited.path
             detail = f"{holder}. Is it suspended?"
             ACTIVITY_LOG.warning("waiting for %s", self.device.id, extra={"detail": detail})
-        if waited_s > _LOCK_PATIENCE_S and self._budget.is_spent():
-            raise hardware_lock.HardwareBusy(f"not finished within the budget: {holder}")
+        if waited.seconds > _LOCK_PATIENCE_S and self._budget.is_spent():
+            raise HardwareBusy(f"not finished within the budget: {holder}")
 
     def wait_for_all(self, futures: Iterable[Future[Any]]) -> None:
         for future in futures:

@@ -21,12 +21,14 @@ from kernelrig.abi.signature import Binary
 from kernelrig.backends import host
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import DeviceError, Error
+from kernelrig.tune.workers import hardware_lock
 from kernelrig.tune.workers.compiler_pool import CompilerPool
 from kernelrig.tune.workers.device_worker import DeviceWorker
 from kernelrig.tune.workers.group import WorkerGroup
 from kernelrig.tune.workers.messages import WorkerInfo
 from kernelrig.tune.workers.process import Args, Reply, RestartableProcess
 
+_ANSWER_S = 2
 _CONNECT_S = 10
 _WORKERS_S = 60
 _RESUME = "With --results, the same command resumes the run"
@@ -79,6 +81,10 @@ def _close(run: str) -> None:
             process.discard()
 
 
+def _lock_state() -> tuple[set[str], hardware_lock.Wait | None]:
+    return hardware_lock.held_paths(), hardware_lock.longest_wait()
+
+
 class _DaskGroup:
     def __init__(
         self, client: Any, spec: str | None, info: WorkerInfo, workers: Sequence[str]
@@ -129,6 +135,16 @@ class _DaskGroup:
 
     def check_alive(self) -> None:
         self._live_workers()
+
+    def longest_lock_wait(self) -> hardware_lock.Wait | None:
+        """Not a task, as every thread of a worker may be waiting."""
+        how = {"on_error": "ignore", "callback_timeout": _ANSWER_S}
+        try:
+            states = self._client.run(_lock_state, workers=[*self._live_workers()], **how).values()
+        except TimeoutError:
+            return None
+        ours = {path for held, _ in states for path in held}  # workers may share a machine
+        return max((wait for _, wait in states if wait and wait.path not in ours), default=None)
 
     def _live_workers(self) -> set[str]:
         try:

@@ -7,6 +7,7 @@ from typing import Concatenate, Protocol
 from kernelrig.abi.signature import Binary
 from kernelrig.compilers.unit import Unit
 from kernelrig.tune.workers.device_worker import DeviceWorker
+from kernelrig.tune.workers.hardware_lock import Wait
 from kernelrig.tune.workers.messages import WorkerInfo
 from kernelrig.tune.workers.process import Args, Reply
 
@@ -33,3 +34,6 @@ class WorkerGroup(Protocol):
 
     def check_alive(self) -> None:
         """Raise DeviceError if what was submitted can no longer finish."""
+
+    def longest_lock_wait(self) -> Wait | None:
+        """For hardware that another run holds."""

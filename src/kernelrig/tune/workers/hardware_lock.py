@@ -23,8 +23,16 @@ class HardwareBusy(DeviceError):
     """The budget ended while another run held the hardware."""
 
 
+@dataclass(frozen=True, order=True)
+class Wait:
+    """How long a process has waited for the lock at `path`."""
+
+    seconds: float
+    path: str
+
+
 @dataclass(eq=False)
-class Request:
+class _Request:
     """A thread's request for a lock. `since` is when this process last had it or began to wait."""
 
     path: str
@@ -32,23 +40,28 @@ class Request:
     since: float = field(default_factory=time.monotonic)
 
 
-_requests: set[Request] = set()
+_requests: set[_Request] = set()
 
 
-def longest_wait() -> Request | None:
-    """Of this process's threads, the one that has waited longest for another process."""
+def held_paths() -> set[str]:
+    """Of the locks that this process has now."""
+    return {request.path for request in _requests.copy() if request.is_granted}
+
+
+def longest_wait() -> Wait | None:
+    """Of this process's threads, for another process."""
     waiting = (request for request in _requests.copy() if not request.is_granted)
-    return min(waiting, key=lambda request: request.since, default=None)
+    return max((Wait(time.monotonic() - each.since, each.path) for each in waiting), default=None)
 
 
 @contextlib.contextmanager
 def hardware_lock(uid: str, stopped: threading.Event, *, exclusive: bool) -> Iterator[None]:
     """Raises Stopped if `stopped` is set while it waits."""
     with _lock_file(f"{platform.node()}-{uid}") as file:  # a cluster's machines may share a home
-        _requests.add(request := Request(file.name))
+        _requests.add(request := _Request(file.name))
         try:
             while not _try_lock(file, exclusive=exclusive):  # a blocking one cannot be interrupted
-                if any(each.is_granted and each.path == file.name for each in _requests.copy()):
+                if file.name in held_paths():
                     request.since = time.monotonic()
                 if stopped.wait(_POLL_S):
                     raise Stopped

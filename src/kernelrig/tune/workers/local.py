@@ -10,6 +10,7 @@ from kernelrig.abi.signature import Binary
 from kernelrig.backends import host
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError
+from kernelrig.tune.workers import hardware_lock
 from kernelrig.tune.workers.compiler_pool import CompilerPool
 from kernelrig.tune.workers.device_worker import DeviceWorker
 from kernelrig.tune.workers.group import WorkerGroup
@@ -56,6 +57,9 @@ class _LocalGroup:
 
     def check_alive(self) -> None:
         """A local worker that is lost is simply replaced."""
+
+    def longest_lock_wait(self) -> hardware_lock.Wait | None:
+        return hardware_lock.longest_wait()
 
 
 @contextlib.contextmanager
