@@ -72,7 +72,8 @@ def coverage(generator):
         dict.fromkeys(some(["factor"]), "far"),
     )
     in_place = dict.fromkeys(some(["y in place of x"]), "a race")
-    return Coverage(failed, tuple(some(["n", "factor", "count"])), capped, in_place)
+    pinned, one_signed = some(["n", "factor", "count"]), dict.fromkeys(some(["factor"]), "wrong")
+    return Coverage(failed, tuple(pinned), capped, in_place, one_signed=one_signed)
 
 
 def row(generator, device):

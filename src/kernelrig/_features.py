@@ -28,6 +28,7 @@ KNOWN = frozenset(
         "outdated rows",
         "python functions",
         "ranges",
+        "sign probes",
         "views as another type",
     }
 )

@@ -34,7 +34,10 @@ KERNEL void shift(GLOBAL const float* x, GLOBAL const float* bias, long step, GL
 
 
 def shift_op(formula):
-    """It is wrong in place and for a stride of 0, so that those probes are on record."""
+    """It is wrong in place and for a stride of 0, and one formula for a negative gain.
+
+    So those probes are on record.
+    """
     op = kr.Op(
         "shift",
         kr.Source(text=SOURCE.replace("FORMULA", formula)),
@@ -67,7 +70,7 @@ prefix = sys.argv[1]
 results = f"{prefix}.db"
 outdated = {"rows": 3, "n": 8, "bias": None}
 kr.tune.tune(shift_op("(x[i] + x[i]) * (factor / 2)"), outdated, results=results)
-kr.tune.tune(shift_op("x[i] * factor"), {"rows": range(1, 5), "n": 8}, results=results)
+kr.tune.tune(shift_op("x[i] * fabs(factor)"), {"rows": range(1, 5), "n": 8}, results=results)
 kr.ship.ship(results, f"{prefix}.krig")
 with contextlib.closing(sqlite3.connect(results)) as db:
     db.execute("VACUUM")

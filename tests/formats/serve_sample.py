@@ -32,6 +32,7 @@ def check_shift(device, shift):
     np.testing.assert_array_equal(shift(device.array(x), device.array(bias)).numpy(), x / 4 + bias)
     np.testing.assert_array_equal(shift(device.array(x), None, 4.0).numpy(), x / 2)
     assert not shift.supports(device.array(x), device.array(bias).window(0, (8,), "float32", (0,)))
+    assert not shift.supports(device.array(x), device.array(bias), -2.0)
 
 
 CHECKS = {"weigh": check_weigh, "clamp": check_clamp, "shift": check_shift}

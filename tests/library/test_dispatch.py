@@ -213,3 +213,15 @@ def test_a_small_scalar_that_fails_when_large_is_served_only_while_small(best, t
     assert [capped(x, factor).numpy()[0] for factor in (2**-8, 2**-6)] == [2**-8, 2**-6]
     with pytest.raises(kr.NoVariantError, match="failed the probe of a larger factor"):
         capped(x, 0.03)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_scalar_that_fails_with_the_other_sign_is_served_only_with_its_own(best, tmp_path, sign):
+    op = shipped.capped(1 << 30)
+    op.reference()(lambda x, factor: sign * abs(factor) * x)
+    kr.tune.tune(op, {"n": 64, "factor": 2.0 * sign}, device=best, results=tmp_path / "runs.db")
+    capped = kr.load(kr.ship.ship(tmp_path / "runs.db", tmp_path / "ops.krig").files[0]).capped
+    x = best.array(np.ones(65, np.float32))
+    assert [capped(x, factor).numpy()[0] for factor in (0, 9 * sign)] == [0, 9 * sign]
+    with pytest.raises(kr.NoVariantError, match="failed the probe of the other sign of factor"):
+        capped(x, -sign)

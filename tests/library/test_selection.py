@@ -24,6 +24,10 @@ def covers(interface, row, env):
         or (coverage.not_in_place or {}).keys() & env.keys()
         or any(not same_value(env[name], row.values[name]) for name in coverage.pinned)
         or any(abs(env[name]) > 2 * abs(row.values[name]) for name in coverage.capped)
+        or any(
+            env[name] > 0 if row.values[name] < 0 else env[name] < 0
+            for name in coverage.one_signed or ()
+        )
     )
 
 

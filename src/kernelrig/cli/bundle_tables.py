@@ -7,7 +7,7 @@ import msgspec
 
 from kernelrig.cli.output import print_table, say
 from kernelrig.library.bundle import Interval, Row
-from kernelrig.plan.coverage import Coverage, larger_scalar
+from kernelrig.plan.coverage import Coverage
 from kernelrig.plan.terms import Values
 from kernelrig.ship import Served, Shipment
 from kernelrig.tune.results import format_values
@@ -85,7 +85,7 @@ def _reach(coverage: Coverage | None, interval: Interval | None) -> str:
     if coverage is None or "sizes" in coverage.failed:
         return str(interval or "its own shape") + " only"
     limits = [*coverage.failed, *(f"another {name}" for name in coverage.pinned)]
-    limits += [*map(larger_scalar, coverage.capped), *(coverage.not_in_place or ())]
+    limits += [*coverage._scalar_failures(), *(coverage.not_in_place or ())]
     reach = f"{interval}, and other shapes" if interval else "other shapes too"
     return reach + (f", except: {', '.join(limits)}" if limits else "")
 

@@ -17,9 +17,10 @@ class Coverage(msgspec.Struct, frozen=True):
 
     `failed` says what went wrong, for each kind of probe that failed. `pinned` are the sizes and
     scalars that passed only at their tuned value. `capped` says what went wrong when a small scalar
-    was made far larger; such a scalar is served up to twice its tuned value. `not_in_place`
-    says why an output may not take the memory of an input. `timed_out` lists those of all these
-    failures that a longer timeout may undo; a bundle does not have it.
+    was made far larger; such a scalar is served up to twice its tuned value. `one_signed` says what
+    went wrong when a scalar had the other sign, and `not_in_place` why an output may not take the
+    memory of an input. `timed_out` lists those of all these failures that a longer timeout may
+    undo; a bundle does not have it.
     """
 
     failed: dict[Difference, str]
@@ -27,16 +28,28 @@ class Coverage(msgspec.Struct, frozen=True):
     capped: dict[str, str] = {}
     not_in_place: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
     timed_out: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+    one_signed: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
+
+    def _scalar_failures(self) -> dict[str, str]:
+        """Those that bar only some values of one scalar, by the name of the probe."""
+        larger = {larger_scalar(name): detail for name, detail in self.capped.items()}
+        return larger | {other_sign(name): text for name, text in (self.one_signed or {}).items()}
 
     def _features(self) -> Iterator[str]:
         if "broadcast" in self.failed:
             yield "broadcast probes"
         if self.not_in_place:
             yield "in-place probes"
+        if self.one_signed:
+            yield "sign probes"
 
 
 def larger_scalar(name: str) -> str:
     return f"a larger {name}"
+
+
+def other_sign(name: str) -> str:
+    return f"the other sign of {name}"
 
 
 def in_place_name(output: str, source: str) -> str:

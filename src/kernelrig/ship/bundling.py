@@ -270,7 +270,7 @@ def _keyed_scalars(
     for coverage in (row.coverage for row in rows):
         if coverage is None or "scalars" in coverage.failed:
             return tuple(spec.name for spec in interface.scalars)
-        used.update(coverage.pinned, coverage.capped)
+        used.update(coverage.pinned, coverage.capped, coverage.one_signed or ())
     return tuple(spec.name for spec in interface.scalars if spec.name in used)
 
 

@@ -10,6 +10,7 @@ from kernelrig.plan.coverage import (
     broadcast_axes,
     in_place_name,
     larger_scalar,
+    other_sign,
 )
 from kernelrig.plan.executable import FULL_ALIGNMENT
 from kernelrig.plan.lowering.binding import Binding, settle_strides, solve, solve_all
@@ -22,7 +23,7 @@ from kernelrig.plan.terms import Term, Values
 def coverage_code(binding: Binding, tuned: Values, coverage: Coverage | None) -> Code:
     """A variant that was not probed serves only the problem that it was tuned on."""
     if coverage and not any(
-        (coverage.failed, coverage.pinned, coverage.capped, coverage.not_in_place)
+        (coverage.failed, coverage.pinned, coverage._scalar_failures(), coverage.not_in_place)
     ):
         return Code()
     likeness = _Likeness(binding, tuned, coverage is None or "sizes" in coverage.failed)
@@ -55,6 +56,10 @@ def _limits(
         most = 2 * abs(float(scalar.raw_of(tuned[name]) if scalar.is_float else tuned[name]))
         is_larger = (scalar.real > most) | (scalar.real < -most)
         yield ~is_larger, f"it failed the probe of {larger_scalar(name)}: {detail}"
+    for name, detail in (coverage.one_signed or {}).items():
+        value = likeness.scope.scalars[name].real
+        is_other = value > 0.0 if float(tuned[name]) < 0 else value < 0.0
+        yield ~is_other, f"it failed the probe of {other_sign(name)}: {detail}"
 
 
 class _Likeness:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import typing
+from collections.abc import Callable
 
 import msgspec
 
@@ -11,6 +12,7 @@ from kernelrig.plan.coverage import (
     in_place_name,
     in_place_pairs,
     larger_scalar,
+    other_sign,
 )
 from kernelrig.plan.interface import Interface
 from kernelrig.plan.terms import Values, same_value
@@ -50,7 +52,7 @@ class Findings:
         self.is_cut_short = result.reference_timeout_s is not None
         # What is skipped here, for a limit, is refused by dispatch for the same reason.
         was_tried = outcome is not None and outcome.repeatable
-        if not probe.amplified:
+        if not (probe.amplified or probe.negated):
             self._was_tried[subject] = self._was_tried.get(subject, False) or was_tried
         if outcome and result.has_failed:
             self._failures[subject] = f"at {shape}, {outcome.detail}"
@@ -67,17 +69,24 @@ class Findings:
             failures |= dict.fromkeys(untried, "the reference did not finish, even at small sizes")
         for subject in (subject for subject, ever in self._was_tried.items() if not ever):
             failures.setdefault(subject, "the guards, the inputs or the reference allow no probe")
-        amplified = {spec.name: larger_scalar(spec.name) for spec in self._interface.scalars}
+
+        def by_scalar(subject_of: Callable[[str], str]) -> dict[str, str]:
+            subjects = {spec.name: subject_of(spec.name) for spec in self._interface.scalars}
+            return {name: failures[each] for name, each in subjects.items() if each in failures}
+
         return Coverage(
             {kind: failures[kind] for kind in _DIFFERENCES if kind in failures},
             tuple(sorted(self._pinned)),
-            {name: failures[key] for name, key in amplified.items() if key in failures},
+            by_scalar(larger_scalar),
             {pair: failures[pair] for pair in self._pairs if pair in failures} or msgspec.UNSET,
             tuple(timed_out) or msgspec.UNSET,
+            by_scalar(other_sign) or msgspec.UNSET,
         )
 
 
 def _subject(probe: Probe) -> str:
     if probe.amplified:  # it may just be unstable there, as with a long time step
         return larger_scalar(probe.amplified)
+    if probe.negated:  # it may be meant for one sign, as the scale of a softmax is
+        return other_sign(probe.negated)
     return in_place_name(*probe.in_place) if probe.in_place else probe.kind

@@ -38,6 +38,7 @@ class Probe:
     values: dict[str, Value]
     amplified: str | None = None  # a small scalar that is far larger here
     in_place: tuple[str, str] | None = None  # an output, and the input whose memory it takes
+    negated: str | None = None  # a scalar that has the other sign here
 
 
 def probes_for(
@@ -50,7 +51,7 @@ def probes_for(
         for values in filter(None, tries):
             if (values != tuned or kind == "unaligned") and Probe(kind, values) not in found:
                 found.append(Probe(kind, values))
-    return [*found, *chooser.amplified(), *chooser.in_place()]
+    return [*found, *chooser.amplified(), *chooser.negated(), *chooser.in_place()]
 
 
 class _Chooser:
@@ -111,6 +112,13 @@ class _Chooser:
                 tries = (self._fitted({**self._small, spec.name: other}) for other in larger)
                 if values := next(filter(self._is_affordable, tries), None):
                     yield Probe("scalars", values, spec.name)
+
+    def negated(self) -> Iterator[Probe]:
+        for spec in self._interface.scalars:
+            if kind_of(dtype_of(spec.dtype)) == "float":
+                other = -cast(float, self._small[spec.name]) or -0.5
+                if values := self._fitted({**self._small, spec.name: other}):
+                    yield Probe("scalars", values, negated=spec.name)
 
     def _extremes(self) -> Iterator[_Try]:
         """One size at a time: at the guards' largest numbers, and beyond the tuned one."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from kernelrig.plan.coverage import Coverage, Difference, differences, larger_scalar
+from kernelrig.plan.coverage import Coverage, Difference, differences, larger_scalar, other_sign
 from kernelrig.tune.results import (
     Candidate,
     Identity,
@@ -26,7 +26,7 @@ def is_fault(candidate: Candidate) -> bool:
 
 
 def _has_failures(coverage: Coverage) -> bool:
-    return bool(coverage.failed or coverage.capped or coverage.not_in_place)
+    return bool(coverage.failed or coverage._scalar_failures() or coverage.not_in_place)
 
 
 def _without_timeouts(candidate: Candidate) -> Candidate:
@@ -34,11 +34,13 @@ def _without_timeouts(candidate: Candidate) -> Candidate:
     if not (coverage := candidate.coverage) or not (over := coverage.timed_out):
         return candidate
     in_place = {k: v for k, v in (coverage.not_in_place or {}).items() if k not in over}
+    one_signed = {k: v for k, v in (coverage.one_signed or {}).items() if other_sign(k) not in over}
     kept = Coverage(
         {kind: detail for kind, detail in coverage.failed.items() if kind not in over},
         coverage.pinned,
         {name: text for name, text in coverage.capped.items() if larger_scalar(name) not in over},
         in_place or msgspec.UNSET,
+        one_signed=one_signed or msgspec.UNSET,
     )
     return replace(candidate, coverage=kept)
 
@@ -120,9 +122,17 @@ class FailureIndex:
                 kinds.remove("sizes")
             failed |= dict.fromkeys(sorted(kinds), f"at {format_values(other.shape)}, {detail}")
         capped: dict[str, str] = {}
+        one_signed: dict[str, str] = {}
         not_in_place: dict[str, str] = {}
         for coverage in (*probed, own):
             failed |= coverage.failed
             capped |= coverage.capped
+            one_signed |= coverage.one_signed or {}
             not_in_place |= coverage.not_in_place or {}
-        return Coverage(failed, own.pinned, capped, not_in_place or msgspec.UNSET)
+        return Coverage(
+            failed,
+            own.pinned,
+            capped,
+            not_in_place or msgspec.UNSET,
+            one_signed=one_signed or msgspec.UNSET,
+        )
