@@ -77,6 +77,22 @@ def test_a_mistake_in_a_validator_is_the_ops(best):
         verdicts(best, op)
 
 
+@pytest.mark.parametrize("verdict", [(False, "it differs"), [False], "it differs", np.float32(9)])
+def test_a_verdict_that_is_true_only_by_accident_is_refused(best, verdict):
+    op = argsort()
+    op.validator()(lambda order: verdict)
+    with pytest.raises(kr.OpError, match=f"must return a bool.* got {type(verdict).__name__}"):
+        verdicts(best, op)
+
+
+def test_a_reference_that_masks_everything_gives_a_warning(best):
+    op = argsort()
+    op.reference()(lambda x: np.ma.masked_array(x, True))
+    (problem,) = kr.tune.check(op, {"n": 50}, device=best, config={"BUG": 1}).problems
+    (warning,) = problem.candidates[0].warnings
+    assert "no value was compared" in warning
+
+
 def compaction():
     args = {"x": kr.In("float32", "n"), "y": kr.Out("float32", "n"), "count": kr.Out("int32", 1)}
     op = kr.Op("compact", KERNELS, args=args)

@@ -85,6 +85,7 @@ class Fixture:
             results = answers or self._timed(lambda: self._results(on, inputs))
             for index, spec in enumerate(self.written):
                 self._expect(index, spec.name, results[spec.name], reference)
+            self.is_all_masked = all(map(_is_all_masked, results.values()))
         on_host = all(isinstance(result, np.ndarray) for result in results.values())
         fits = sum(result.nbytes for result in results.values()) < _MAX_KEPT_NBYTES
         self.answers = results if on_host and fits else None
@@ -261,3 +262,7 @@ class Fixture:
     def is_intact(self) -> bool:
         """False once a stray write has reached what the outputs are judged against."""
         return self._sums() == self._checksums
+
+
+def _is_all_masked(result: Any) -> bool:
+    return bool(np.ma.is_masked(result) and result.mask.all())

@@ -41,5 +41,12 @@ def _reason(validator: Validator, available: Mapping[str, Any]) -> str | None:
         if isinstance(cause, AssertionError) and not str(cause):
             return f"failed: {error}{traceback.extract_tb(cause.__traceback__)[-1].line}"
         return f"failed: {error}"
-    passed = result is None or bool(result.all() if hasattr(result, "all") else result)
-    return None if passed else "returned False"
+    if result is None or isinstance(result, bool):
+        return "returned False" if result is False else None
+    # A message, or a pair that holds False, would count as true.
+    if not str(kind := getattr(result, "dtype", type(result).__name__)).endswith("bool"):
+        raise OpError(
+            f"the validator {name_of(validator.function.function)} must return a bool, an array "
+            f"of them or None, got {kind}. To give a reason, use assert"
+        )
+    return None if result.all() else "returned False"

@@ -17,6 +17,8 @@ def validate(fixture: Fixture, executable: Runnable, placement: Placement | None
     escape, warnings = _review_streams(executable, trial)
     if escape:
         return Verdict("wrong", escape)
+    if fixture.is_all_masked and not fixture.criteria.validators:
+        warnings += ("the reference masks every element, so no value was compared",)
     verdict = replace(verdict, warnings=(*verdict.warnings, *warnings))
     if verdict.status == "wrong" and trial.scratch and trial.judge(zeroed_scratch=True).is_ok:
         return verdict.because("it is right only if scratch starts as zeros, so p.fill it")
