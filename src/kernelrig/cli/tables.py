@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from kernelrig.backends.protocol import Resources
 from kernelrig.cli.output import print_table, say
 from kernelrig.measure.resources import worst_of
-from kernelrig.plan.coverage import Coverage, larger_scalar
+from kernelrig.plan.coverage import Coverage
 from kernelrig.tune import Candidate, Compiled, ProblemResult, RangeResult, Results
 from kernelrig.tune.results import format_values
 
@@ -155,6 +155,12 @@ def _print_remarks(problems: Sequence[ProblemResult]) -> None:
         remarks = [problem.note] if problem.note else []
         if (best := problem.best) and best.timing:
             remarks += best.timing.warnings
+            unaudited = sum(bool(c.timing) and not c._is_audited for c in problem.candidates)
+            if best.warnings and unaudited:
+                remarks.append(
+                    f"the winner has a warning, and {unaudited} slower candidates were not "
+                    "audited: `check` shows whether one of them has none"
+                )
             if not best.can_ship:
                 remarks.append(_what_ships(problem))
             if any_cold and not best.timing.cold:
@@ -162,8 +168,7 @@ def _print_remarks(problems: Sequence[ProblemResult]) -> None:
             plan = problem._shippable().best
             coverage = (plan and plan.coverage) or Coverage({})
             who = "the winner" if plan is best else plan
-            larger = {larger_scalar(name): detail for name, detail in coverage.capped.items()}
-            failed = [*coverage.failed.items(), *larger.items()]
+            failed = [*coverage.failed.items(), *coverage._scalar_failures().items()]
             for detail, kind in {detail: kind for kind, detail in reversed(failed)}.items():
                 remarks.append(
                     f"{who} failed a probe ({kind}), and will not serve such calls: {detail}"

@@ -5,10 +5,12 @@ import pytest
 from portable import DIALECT
 
 import kernelrig as kr
+from kernelrig.cli import tables
 from kernelrig.measure.timing.plan_timer import PlanTimer
 from kernelrig.measure.timing.statistics import StoppingRule
 from kernelrig.measure.validation.fixture import Fixture
 from kernelrig.measure.validation.inputs import Data
+from kernelrig.tune.rounds import finals
 
 pytestmark = pytest.mark.slow
 
@@ -169,6 +171,25 @@ def test_a_winner_with_a_warning_ships_and_the_warning_is_repeated(best, tmp_pat
     kr.tune.tune(relu6(), {"n": 64}, device=best, results=tmp_path / "runs.db")
     with pytest.warns(UserWarning, match="audited at n=64: only: on large values"):
         assert kr.ship.ship(tmp_path / "runs.db", tmp_path / "ops.krig").served
+
+
+def test_a_winner_with_a_warning_comes_with_the_number_that_were_not_audited(
+    best, monkeypatch, capsys
+):
+    monkeypatch.setattr(finals, "_MANY_WARNED", 1)
+    monkeypatch.setattr(finals, "_FINALISTS", 1)
+    op = relu6()
+
+    @op.plan(A=range(3), B=range(3))
+    def padded(p, x, y, n, A, B):
+        p.fill(y, 3 * A + B)
+        p.copy(y, x)
+
+    op.reference()(lambda x: x.clip(max=6))
+    results = kr.tune.tune(op, {"n": 64}, device=best, plan="padded")
+    unaudited = sum(not each.warnings for each in results.problems[0].candidates)
+    tables.print_results(results, timed=True)
+    assert f"and {unaudited} slower candidates were not audited" in capsys.readouterr().out
 
 
 def test_inputs_that_the_op_gives_are_not_enlarged(best):
