@@ -48,6 +48,22 @@ def test_a_variant_that_is_wrong_in_place_does_not_serve_such_calls(best, tmp_pa
     assert reversing().build()(x, out=x) is x
 
 
+def test_one_that_is_wrong_in_place_in_a_later_call_does_not_either(best, tmp_path):
+    """A race is left to chance, so this kernel tells a later call by a mark that it leaves."""
+    code = source("""
+    KERNEL k(GLOBAL const float* x, GLOBAL float* y, GLOBAL int* mark, int n) {
+        for (int i = 0; i < n; ++i) y[i] = x[i] + (x == y && *mark == 7);
+        *mark = 7;
+    }""")
+    args = {"x": kr.In("float32", "n"), "y": kr.Out("float32", "n"), "mark": kr.Out("int32", 1)}
+    op = kr.Op("marking", code, args=args)
+    op.plan()(lambda p, x, y, mark, n: p.launch("k", x, y, mark, n, grid=1, block=1))
+    op.reference()(lambda x: (x, 7))
+    marking, x = library_of(best, tmp_path, op, {"n": 64}), best.zeros(64)
+    with pytest.raises(kr.NoVariantError, match=r"in place of x: .*in some calls only"):
+        marking(x, out=(x, best.empty(1, "int32")))
+
+
 def test_one_that_is_right_in_place_serves_them_without_a_word(best):
     x = best.array(np.ones((128, 128), np.float32))
     with warnings.catch_warnings(action="error"):

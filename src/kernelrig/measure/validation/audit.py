@@ -20,6 +20,7 @@ from kernelrig.memory.device import Device
 
 _CHECKED_CALLS = (4, 16, 64, 256, 512)
 _REPEAT_S, _REPEAT_WITH_STATE_S = 0.005, 0.25
+_RACE_CALLS, _RACE_S = 32, 0.05
 _ROUNDING_FACTOR = 4  # an error of this many times what rounding explains is no rounding
 
 
@@ -49,6 +50,18 @@ def check_poisons(
                 "it reads outside an array, or reads an output or scratch before writing it, as it "
                 f"fails when that memory holds {poison}"
             )
+    return Verdict("ok", rough_us=1e6 * min(times_s))
+
+
+def check_races(fixture: Fixture, executable: Runnable, placement: Placement) -> Verdict:
+    """In place, a block may overwrite what another has yet to read, and in few runs only."""
+    trial, times_s = Trial(fixture, executable, placement), list[float]()
+    deadline = time.perf_counter() + _RACE_S
+    while not times_s or (len(times_s) < _RACE_CALLS and time.perf_counter() < deadline):
+        trial.load_inputs(fixture)
+        times_s.append(_seconds(fixture.device, trial.run))
+        if not (verdict := trial.judge_outputs(fixture)).is_ok:
+            return verdict.because("it fails in some calls only, so its threads race")
     return Verdict("ok", rough_us=1e6 * min(times_s))
 
 

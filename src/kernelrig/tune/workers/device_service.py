@@ -200,9 +200,8 @@ class DeviceService:
         def judge() -> Verdict:
             executable = self._executable(built)
             verdict = validate(self._fixture, executable, placement)
-            if not verdict.is_ok or placement.in_place:
-                return verdict
-            return audit.check_poisons(self._fixture, executable, placement)
+            check = audit.check_races if placement.in_place else audit.check_poisons
+            return check(self._fixture, executable, placement) if verdict.is_ok else verdict
 
         return self._check(built, judge)
 
