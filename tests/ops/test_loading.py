@@ -34,3 +34,10 @@ def test_the_reproducing_command_names_the_op_file_and_not_its_helper(best, tmp_
     op = kr.load_op(tmp_path / "mine.py")
     (failure,) = kr.tune.check(op, {"n": 4}, device=best).problems[0].candidates
     assert shlex.split(failure.reproduce)[2] == f"{tmp_path / 'mine.py'}:made"
+
+
+def test_two_ops_of_one_name_give_a_warning(tmp_path):
+    (tmp_path / "twice.py").write_text(f"{FACTORY}first = make()\nsecond = again = make()")
+    with pytest.warns(RuntimeWarning, match="several ops named made, and only the last") as said:
+        kr.load_op(tmp_path / "twice.py")
+    assert len(said) == 1

@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+import warnings
 from pathlib import Path
 
 from kernelrig.compilers.source import KERNEL_SUFFIXES, PathLike
@@ -36,8 +37,11 @@ def load_op(path: PathLike, name: str | None = None) -> Op:
     if str(file.parent) not in sys.path:  # so that it can import its neighbours, now and later
         sys.path.append(str(file.parent))
     with locating_errors(str(file)):
-        found = runpy.run_path(str(file)).values()
-    ops = {value.name: value for value in found if isinstance(value, Op)}
+        found = [value for value in runpy.run_path(str(file)).values() if isinstance(value, Op)]
+    ops = {op.name: op for op in found}
+    for repeated in sorted({op.name for op in found if op is not ops[op.name]}):
+        text = f"{path} has several ops named {repeated}, and only the last is used: rename them"
+        warnings.warn(text, RuntimeWarning, stacklevel=2)
     for op in ops.values():
         op._entry_file = file
     if name is not None:
