@@ -1,6 +1,7 @@
 import importlib
 import runpy
 import sys
+import types
 
 import pytest
 
@@ -97,6 +98,44 @@ def test_whatever_a_function_reaches_counts(after, old):
 )
 def test_comments_layout_and_other_code_do_not(after, old, new):
     assert after(old, new) == after(old, old)
+
+
+INDIRECT = {
+    "a module as an argument": "lambda x: (lambda: go)()(helper, x)",
+    "a computed attribute": "lambda x: getattr(helper, 'sca' + str('le'))(x)",
+    "a library's wrapper": "lambda x, f=np.vectorize(helper.scale): f(x)",
+}
+
+
+@pytest.mark.parametrize("reference", INDIRECT.values(), ids=INDIRECT)
+def test_a_helper_counts_however_it_is_reached(tmp_path, monkeypatch, reference):
+    def with_factor(factor):
+        monkeypatch.setitem(sys.modules, "helper", helper := types.ModuleType("helper"))
+        helper.__file__ = str(tmp_path / "helper.py")
+        exec(f"FACTOR = {factor}\ndef scale(x): return FACTOR * x", vars(helper))
+        text = f"import helper, numpy as np\ndef go(m, x): return m.scale(x)\nf = {reference}"
+        (tmp_path / "op.py").write_text(text)
+        return fingerprint(runpy.run_path(str(tmp_path / "op.py"))["f"])
+
+    assert with_factor(2) == with_factor(2) != with_factor(3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64", "complex64"])
+def test_every_element_of_a_tensor_counts(dtype):
+    torch = pytest.importorskip("torch")
+    ones, edited = (torch.ones(2000, dtype=getattr(torch, dtype)) for _ in range(2))
+    assert fingerprint(ones) == fingerprint(edited)
+    edited[1000] = 2
+    assert fingerprint(ones) != fingerprint(edited)
+
+
+def test_an_import_from_a_folder_that_the_function_adds_gives_a_warning():
+    def reference():
+        sys.path.append("elsewhere")
+        import only_found_elsewhere  # noqa: F401
+
+    with pytest.warns(RuntimeWarning, match="imports only_found_elsewhere, which is not on sys"):
+        fingerprint(reference)
 
 
 def test_how_a_file_was_loaded_does_not_count(tmp_path, monkeypatch):

@@ -8,13 +8,21 @@ import re
 import sys
 import types
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from kernelrig._version import VERSION
+from kernelrig.compilers.source import Source
+from kernelrig.memory import frameworks
 from kernelrig.ops.imports import imported_by, is_installed
 from kernelrig.ops.triton import in_user_code
 
+MAKER = f"kernelrig {VERSION} on {sys.implementation.cache_tag}"  # others give other hashes
+
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_CALLED = (types.FunctionType, types.MethodType, functools.partial)
 _ABOUT_A_CLASS = (
     "__firstlineno__",
     "__module__",
@@ -25,21 +33,18 @@ _ABOUT_A_CLASS = (
 )
 
 
-def fingerprint(*values: object) -> str:
+def fingerprint(*values: object, folder: Path | None = None) -> str:
     """Covers the constants, closures, globals and helpers that the functions in `values` reach.
 
     Of an installed library, only the names count; unless the function itself is part of it.
+    Of a path within `folder`, only the rest counts.
     """
-    walk = _Walk()
-    walk.add(values, (), None)
-    return walk.digest.hexdigest()
+    return _Walk(values, folder).digest.hexdigest()
 
 
 def reached_by(value: object) -> list[object]:
     """All that `fingerprint` looks at in `value`."""
-    walk = _Walk()
-    walk.add(value, (), None)
-    return walk.visited
+    return _Walk(value).visited
 
 
 def is_users(module: object) -> bool:
@@ -54,12 +59,35 @@ def _package(module_name: str | None) -> str:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, value: object, folder: Path | None = None) -> None:
         self.digest = hashlib.sha256()
         self.visited: list[object] = []  # held, so that no id is reused
         self._seen: dict[object, int] = {}
+        self._folder = str(folder or "")
+        self.add(value, (), None)
+        self._add_indirect_attributes()
+
+    def _add_indirect_attributes(self) -> None:
+        """A module may be passed to another function, which looks into it, or to `getattr`."""
+        added: set[tuple[int, str]] = set()
+        while True:
+            codes = (each for each in self.visited if isinstance(each, types.CodeType))
+            names = {name for code in codes for name in code.co_names}
+            found = {
+                (id(module), name): attribute
+                for module in filter(is_users, self.visited)
+                for name, attribute in vars(module).items()
+                if name in names or ("getattr" in names and isinstance(attribute, _CALLED))
+                if (id(module), name) not in added and not name.startswith("__")
+            }
+            if not found:
+                return
+            added |= found.keys()
+            for attribute in found.values():
+                self.add(attribute, (), None)
 
     def _write(self, text: str) -> None:
+        text = text.replace(self._folder, "")
         self.digest.update(text.encode(errors="backslashreplace") + b"\0")
 
     def add(self, value: object, names: tuple[str, ...], home: str | None) -> None:
@@ -141,6 +169,8 @@ def _members(value: object, names: tuple[str, ...], home: str | None) -> list[ob
             return [value.func, value.args, value.keywords]
         case types.MethodType():
             return [value.__func__, value.__self__]
+        case Source():
+            return list(vars(value).values())
         case property():
             return [value.fget]
         case types.ModuleType():
@@ -148,6 +178,8 @@ def _members(value: object, names: tuple[str, ...], home: str | None) -> list[ob
             return [value.__name__, *(vars(value).get(name) for name in names if is_open)]
     if (parts := in_user_code.hashed_parts(value)) is not None:
         return parts
+    if frameworks.framework_of(type(value)) is frameworks.TORCH:
+        return _tensor_contents(value)
     owner = sys.modules.get((value if isinstance(value, type) else type(value)).__module__)
     if owner is None or is_users(owner) or isinstance(value, types.SimpleNamespace):
         attributes = getattr(value, "__dict__", {}).items()
@@ -158,4 +190,17 @@ def _members(value: object, names: tuple[str, ...], home: str | None) -> list[ob
             *slots,
             types_above,
         ]
-    return [getattr(value, "__wrapped__", None), re.sub(r" at 0x\w+", "", repr(value))]
+    # A library's object may hold the user's function, as `np.vectorize` does.
+    held = {} if isinstance(value, type) else getattr(value, "__dict__", {})
+    functions = [each for each in held.values() if isinstance(each, types.FunctionType)]
+    users = [each for each in functions if not is_installed(each.__code__.co_filename)]
+    return [getattr(value, "__wrapped__", None), re.sub(r" at 0x\w+", "", repr(value)), *users]
+
+
+def _tensor_contents(tensor: Any) -> list[object]:
+    """Its `repr` leaves out the middle of a long tensor, and all but four digits."""
+    if tensor.is_meta:
+        return [repr(tensor)]
+    dense = tensor.detach().cpu().to_dense().resolve_conj()
+    exact = dense.float() if dense.is_floating_point() and dense.element_size() < 4 else dense
+    return [str(tensor.dtype), exact.numpy()]

@@ -7,8 +7,10 @@ import importlib.machinery
 import importlib.util
 import itertools
 import re
+import sys
 import sysconfig
 import types
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -27,7 +29,10 @@ def imported_by(codes: Iterable[types.CodeType], package: str | None) -> list[st
 
     Python source is given without its comments, docstrings and layout.
     """
-    pending = [name for code in codes for name in _names_in_code(code, package)]
+    pending: list[str] = []
+    for code in codes:
+        pending += (names := [*_names_in_code(code, package)])
+        _warn_of_own_path(code, names)
     seen: set[str] = set()
     contents: dict[str, str | bytes] = {}
     while pending:
@@ -42,6 +47,19 @@ def imported_by(codes: Iterable[types.CodeType], package: str | None) -> list[st
                     pending += _names_in_tree(tree, spec.parent)
                     contents[spec.name] = _without_docstrings(tree)
     return [contents[name] for name in sorted(contents)]
+
+
+def _warn_of_own_path(code: types.CodeType, imported: Iterable[str]) -> None:
+    """A folder that a function adds to `sys.path` is not there until the function runs."""
+    if not {"sys", "path"} <= {*code.co_names}:
+        return
+    for name in sorted({name.partition(".")[0] for name in imported} - {"", *sys.modules}):
+        if importlib.util.find_spec(name) is None:
+            text = (
+                f"{code.co_name} imports {name}, which is not on sys.path yet, so an edit to it "
+                "would go unnoticed: extend sys.path at the top of the file"
+            )
+            warnings.warn_explicit(text, RuntimeWarning, code.co_filename, code.co_firstlineno)
 
 
 def packages_imported_by(code: types.CodeType) -> set[str]:
