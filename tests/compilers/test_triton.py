@@ -13,7 +13,7 @@ from triton_ops import built, matrix_op, traced, triton
 import kernelrig as kr
 from kernelrig.compilers import cache, registry
 from kernelrig.ops.fingerprint import fingerprint
-from kernelrig.tune.workers.pickling import pickled_criteria
+from kernelrig.ops.pickling import pickled
 
 HELPERS = """\
 import triton
@@ -107,7 +107,7 @@ def test_a_move_or_a_comment_leaves_the_binary_as_it_was(load):
 
 def test_a_baseline_may_launch_the_kernel_with_triton(load):
     op = load("kernel_helpers.shifted(value) * kernel_helpers.SHIFT", "value")
-    function = pickle.loads(pickled_criteria(op)).baselines["torch"].function
+    function = pickle.loads(pickled(op._criteria, op.name, op._folder)).baselines["torch"].function
     kernel = function.__closure__[0].cell_contents.fn
     source = triton.compiler.ASTSource(kernel, {"x": "*fp16", "y": "*fp16"})
     target = triton.backends.compiler.GPUTarget("cuda", 80, 32)

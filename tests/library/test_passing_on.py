@@ -82,7 +82,12 @@ def test_a_model_is_copied_with_its_library(best, lib, clone):
     assert (other.op(x[:5]), model.op(x[:5])) == (other, model)
 
 
-def test_a_built_op_is_copied(best):
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_built_op_is_copied(best, clone):
     built, x = shipped.scale().build("general"), best.array(np.ones((2, 3), np.float32))
     built(x)
-    assert copy.deepcopy(built)(x).numpy().tolist() == [[2] * 3] * 2
+    built.otherwise = print
+    assert clone(built)(x).numpy().tolist() == [[2] * 3] * 2
+    assert clone(built).otherwise is print
+    linear = clone(kr.suites.builtin("linear").build())
+    assert linear(x, x).numpy().tolist() == [[3, 3], [3, 3]]

@@ -141,3 +141,42 @@ def test_a_move_and_a_comment_outdate_nothing(best, tmp_path):
         (tmp_path / name).write_text(f"// {name}\n{DIALECT}{FIXED}")
         results = tune(best, limited(tmp_path / name), n, tmp_path / "runs.db")
     assert ship(results, folder=tmp_path)[1].warnings == ()
+
+
+OP_FILE = """
+from pathlib import Path
+import kernelrig as kr
+
+FILE = Path(__file__).with_name("k.h")
+args = {"x": kr.In("float32", "n"), "y": kr.Out("float32", "n")}
+op = kr.Op("limited", args=args, static={"H": int})
+op.reference()(lambda x: x)
+
+@op.plan(BLOCK=[32, 64])
+def only(p, x, y, n, BLOCK):
+    p.launch(p.kernel("k", source=FILE), x, y, n, grid=kr.cdiv(n, BLOCK), block=BLOCK)
+"""
+
+
+@pytest.mark.parametrize(("static", "block"), [(2, 32), (1, 64)])
+@pytest.mark.parametrize(
+    ("old", "new", "is_outdated"),
+    [
+        (UNFIXED, FIXED, True),
+        ("cdiv(n, BLOCK)", "cdiv(n + 1, BLOCK)", True),
+        ("    p.launch", "    # A comment.\n    p.launch", False),
+    ],
+    ids=["kernel", "function", "comment"],
+)
+def test_an_edit_is_seen_though_nothing_is_built_again(
+    best, tmp_path, static, block, old, new, is_outdated
+):
+    """The second run is in another folder, with another static or configuration."""
+    for n, H, BLOCK, text in [(32, 1, 32, old), (64, static, block, new)]:
+        (folder := tmp_path / str(n)).mkdir()
+        (folder / "op.py").write_text(OP_FILE.replace(old, text))
+        (folder / "k.h").write_text((DIALECT + UNFIXED).replace(old, text))
+        how = {"device": best, "config": {"BLOCK": BLOCK}, "results": tmp_path / "runs.db"}
+        kr.tune.tune(kr.load_op(folder / "op.py"), {"n": n, "H": H}, **how)
+    said = ship(tmp_path / "runs.db", folder=tmp_path)[1].warnings
+    assert ["n=32" in text and "older source" in text for text in said] == [True] * is_outdated

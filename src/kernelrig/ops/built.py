@@ -1,6 +1,8 @@
 """One configuration of an op, callable without tuning or shipping."""
 
+import copy
 import functools
+import pickle
 import threading
 from collections.abc import Sequence
 
@@ -8,6 +10,7 @@ from kernelrig.errors import ArgumentError, Error, NoVariantError, unknown
 from kernelrig.launch.module import resident
 from kernelrig.memory.device import Device
 from kernelrig.ops.building import Build
+from kernelrig.ops.pickling import pickled
 from kernelrig.ops.planner import PlanDevice
 from kernelrig.ops.tracing import Algorithm, Tracer, suited
 from kernelrig.plan.call import Call, CallableOp
@@ -41,8 +44,20 @@ class BuiltOp(CallableOp):
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
+        """An op file is no module, so pickle itself could not find the plans' functions."""
         arguments = self._interface, self._algorithms, self._config
-        return BuiltOp, arguments, {"otherwise": self.otherwise}
+        data = pickled(arguments, self.__name__, self._algorithms[0].folder)
+        return _unpickled, (data,), {"otherwise": self.otherwise}
+
+    def __copy__(self) -> "BuiltOp":
+        other = BuiltOp(self._interface, self._algorithms, self._config)
+        other.otherwise = self.otherwise
+        return other
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "BuiltOp":
+        memo[id(self)] = other = copy.copy(self)
+        other.otherwise = copy.deepcopy(self.otherwise, memo)
+        return other
 
     def _compile(self, device: Device, statics: _Statics) -> tuple[Executable, str]:
         for name, value in statics:
@@ -97,3 +112,7 @@ class BuiltOp(CallableOp):
         except ArgumentError as error:  # its message has the sizes of this call
             return type(error)(f"{self.__name__}: {error}")
         return ArgumentError(f"{self.__name__}: {reason}")
+
+
+def _unpickled(data: bytes) -> BuiltOp:
+    return BuiltOp(*pickle.loads(data))

@@ -1,7 +1,9 @@
 """Tracing a plan function into a `Plan` and the units that it needs compiled."""
 
+import os
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -132,6 +134,7 @@ class Tracer:
         self._reader = SourceReader()
         self._traced_plans: set[str] = set()
         self._advised_guards: set[tuple[str, str]] = set()
+        self._named_files: defaultdict[str, dict[str, Source]] = defaultdict(dict)  # by plan
 
     def trace(self, algorithm: Algorithm, config: Values, statics: Values) -> Trace:
         """The first trace of a plan also warns of its unused tunables."""
@@ -161,6 +164,8 @@ class Tracer:
             name: str, source: Sources | None, defines: Mapping[str, object] | None
         ) -> PlanKernel:
             chosen = self._source(source or algorithm.source)
+            if source and chosen.text is None:
+                self._named_files[algorithm.name].setdefault(str(chosen.path), chosen)
             typed = type_macros(constants if defines is None else defines, self.device.backend)
             taken, macros = self._reader.read(chosen, algorithm.folder, typed)
             macros = templates.without_parameters(macros, taken)
@@ -227,8 +232,19 @@ class Tracer:
 
     def source_digest(self, algorithm: Algorithm) -> str:
         """A hash of the plan's own `source=`. Empty where it has none, or that cannot be read."""
+        return self._content_digest(algorithm.source, algorithm.folder)
+
+    def file_digests(self, algorithm: Algorithm) -> dict[str, str]:
+        """The same for each file that `p.kernel` has named so far, by its path from the plan."""
+        folder, files = algorithm.folder, self._named_files[algorithm.name]
+        return {
+            os.path.relpath(folder / path, folder): self._content_digest(source, folder)
+            for path, source in files.items()
+        }
+
+    def _content_digest(self, source: Sources | None, folder: Path) -> str:
         try:
-            taken, _ = self._reader.read(self._source(algorithm.source), algorithm.folder, {})
+            taken, _ = self._reader.read(self._source(source), folder, {})
         except ArgumentError:
             return ""
         return taken.content_digest

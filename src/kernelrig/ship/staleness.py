@@ -24,7 +24,13 @@ class LatestRun:
     """What is current for one op on one model of device. `records` are from oldest to latest."""
 
     def __init__(self, records: Sequence[ProblemResult]) -> None:
-        self._latest = records[-1]
+        self._records, self._latest = records, records[-1]
+        self._dependencies = {
+            (plan, name): digest
+            for record in records
+            for plan, digests in record._dependencies.items()
+            for name, digest in digests.items()
+        }
         self._identities = {each.identity for each in self._latest.candidates}
         # For each configuration: its latest build, and the position of the record that has it.
         self._builds: dict[str, tuple[int, Candidate]] = {
@@ -39,8 +45,18 @@ class LatestRun:
             return "driver"
         if candidate.identity in self._identities:
             return None
-        is_edited = self._has_other_source(record, candidate.plan)
-        return "source" if is_edited or self._builds_otherwise(record, candidate) else None
+        is_edited = (
+            self._has_other_source(record, candidate.plan)
+            or self._builds_otherwise(record, candidate)
+            or self._has_other_dependency(record, candidate)
+        )
+        return "source" if is_edited else None
+
+    def _has_other_dependency(self, record: ProblemResult, candidate: Candidate) -> bool:
+        """Whether the plan's function or a file of it changed since this was last built."""
+        position, _ = self._builds[_configuration(record, candidate)]
+        then = self._records[position]._dependencies.get(candidate.plan, {})
+        return any(self._dependencies[candidate.plan, name] != then[name] for name in then)
 
     def _has_other_source(self, record: ProblemResult, plan: str) -> bool:
         before, now = record._source_digests, self._latest._source_digests
@@ -49,9 +65,8 @@ class LatestRun:
     def _builds_otherwise(self, record: ProblemResult, candidate: Candidate) -> bool:
         """Whether a later run got something else from the same plan and configuration.
 
-        This sees an edit to a plan's function or to a file that only `p.kernel` names, and serves
-        records of format 1, which name no source. The latest such run decides: by the candidate's
-        own configuration if it built that, and else by any other of its plan.
+        This also serves records of format 1, which name no source. The latest such run decides: by
+        the candidate's own configuration if it built that, and else by any other of its plan.
         """
         pairs = [
             (*self._builds[_configuration(record, each)], each)

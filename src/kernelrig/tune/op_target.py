@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from kernelrig.ops.fingerprint import MAKER, fingerprint
 from kernelrig.ops.op import Op
 from kernelrig.ops.planner import PlanDevice
 from kernelrig.ops.tracing import Algorithm, Trace, Tracer, suited
@@ -35,6 +36,9 @@ class OpTarget:
         # The `on` of each `@op.candidate`, by its name. These are packed, not traced.
         self.functions = {each.name: each.on for each in chosen if not each.is_plan}
         self._packed = functools.cache(lambda name: PackedFunction.of(op, self._algorithms[name]))
+        self._suited = [each for each in op._plans() if each.suits(device)]  # chosen or not
+        # Before any trace, which may change a value that the function reaches.
+        self._fingerprints = {each.name: _fingerprint_of(each) for each in self._suited}
 
     def spaces(self, values: Values) -> dict[str, Space]:
         """Those that are not empty, by plan. A constraint on a size not in `values` is left out."""
@@ -66,6 +70,20 @@ class OpTarget:
 
     @functools.cached_property
     def source_digests(self) -> dict[str, str]:
-        """For every plan that suits the device, chosen or not."""
-        algorithms = (each for each in self.op._plans() if each.suits(self._device))
-        return {each.name: self._tracer.source_digest(each) for each in algorithms}
+        """For every plan that suits the device."""
+        return {each.name: self._tracer.source_digest(each) for each in self._suited}
+
+    def dependency_digests(self) -> dict[str, dict[str, str]]:
+        """For the same plans: the hash of the function, and of each file that it has named."""
+        return {
+            each.name: self._fingerprints[each.name] | self._tracer.file_digests(each)
+            for each in self._suited
+        }
+
+
+def _fingerprint_of(algorithm: Algorithm) -> dict[str, str]:
+    """Its key names what made it, as no other version's can be compared with it."""
+    function = algorithm.function.function
+    if not algorithm.is_plan or getattr(function, "__module__", "").startswith("kernelrig."):
+        return {}
+    return {f"the function, under {MAKER}": fingerprint(function, folder=algorithm.folder)}

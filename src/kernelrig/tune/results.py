@@ -126,6 +126,8 @@ class ProblemResult(msgspec.Struct, frozen=True):
     _known_failures: tuple[KnownFailure, ...] = msgspec.field(default=(), name="suspects")
     # For each plan that suited the device, a hash of its source. Format 1 has none.
     _source_digests: dict[str, str] | None = msgspec.field(default=None, name="sources")
+    # For the same plans, hashes of the function and of the files that `p.kernel` named.
+    _dependencies: dict[str, dict[str, str]] = msgspec.field(default={}, name="dependencies")
     _range: RangeRecord | None = msgspec.field(default=None, name="range")
 
     @property

@@ -1,18 +1,18 @@
 """Taking a problem through each round, on one model of device."""
 
 import functools
-import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kernelrig._version import VERSION
 from kernelrig.abi.signature import digest_of
 from kernelrig.errors import CompileError, DeviceMemoryError
 from kernelrig.ops.building import Build, BuiltPlan
+from kernelrig.ops.fingerprint import MAKER
 from kernelrig.ops.op import Op, Problem
+from kernelrig.ops.pickling import pickled
 from kernelrig.ops.planner import PlanDevice
 from kernelrig.tune.budget import Budget
 from kernelrig.tune.op_target import OpTarget
@@ -28,11 +28,9 @@ from kernelrig.tune.storage import history
 from kernelrig.tune.workers import sanitizer
 from kernelrig.tune.workers.hardware_lock import HardwareBusy
 from kernelrig.tune.workers.messages import ProblemSetup
-from kernelrig.tune.workers.pickling import pickled_criteria
 
-_METHOD = 2  # raise it whenever validation or timing could give another answer
+_METHOD = 3  # raise it whenever validation or timing could give another answer
 _RECENT_WINNERS = 8
-_MAKER = f"kernelrig {VERSION} on {sys.implementation.cache_tag}"
 
 
 class Cut(NamedTuple):
@@ -51,7 +49,7 @@ class _OpState:
         kind = PlanDevice(device.backend, device.arch, device.kind)
         self.target = OpTarget(op, kind, options.plans, options.config)
         self.fingerprint = op._criteria.fingerprint()
-        self.pickled_criteria = pickled_criteria(op)
+        self.pickled_criteria = pickled(op._criteria, op.name, op._folder)
         self.recent_winners: list[Point] = []  # the latest first
 
 
@@ -102,7 +100,7 @@ class Tuner:
             return self.done[-1]
         state = self._state_of(op)
         setup = self._setup(state, result)
-        revision = Revision(_MAKER, state.fingerprint, digest_of(setup.reference_plan))
+        revision = Revision(MAKER, state.fingerprint, digest_of(setup.reference_plan))
         result = replace(result, _revision=revision, _source_digests=state.target.source_digests)
         earlier = self.stored.get(history.problem_key(result))
         first, others = self._guidance(result, earlier) if is_search else ([], [])
@@ -121,7 +119,8 @@ class Tuner:
         place = resumed.place if resumed else len(self.done)
         try:
             screening.run(functools.partial(self._report, problem, place))
-            result = replace(result, candidates=tuple(screening.candidates))
+            digests = state.target.dependency_digests()
+            result = replace(result, candidates=tuple(screening.candidates), _dependencies=digests)
             start = time.monotonic()
             finish = later_rounds or functools.partial(after_screening.run, context)
             result = finish(Screened(problem, setup, result._cut_short(screening.untried), earlier))

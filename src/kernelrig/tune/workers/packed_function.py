@@ -19,11 +19,11 @@ from kernelrig.ops.dependencies import file_stamps
 from kernelrig.ops.fingerprint import fingerprint
 from kernelrig.ops.loading import load_op
 from kernelrig.ops.op import Op
+from kernelrig.ops.pickling import pickled
 from kernelrig.ops.tracing import Algorithm
 from kernelrig.ops.user_code import UserFunction
 from kernelrig.plan.interface import Interface
 from kernelrig.plan.terms import Value
-from kernelrig.tune.workers.pickling import pickled
 
 
 class PackedFunction(msgspec.Struct, frozen=True):
@@ -46,7 +46,7 @@ class PackedFunction(msgspec.Struct, frozen=True):
         script = getattr(sys.modules["__main__"], "__file__", None)  # running it would tune again
         file = None if script and op._entry_file == Path(script).resolve() else op._entry_file
         try:
-            data = pickled(algorithm.function, op)
+            data = pickled(algorithm.function, op.name, op._folder)
         except OpError as error:
             if file is None:
                 raise OpError(

@@ -1,4 +1,4 @@
-"""Pickling an op's functions for a worker that may not share its disk."""
+"""Pickling an op's functions for another process, which may not have its files."""
 
 import io
 import marshal
@@ -11,7 +11,6 @@ import cloudpickle
 
 from kernelrig.errors import OpError
 from kernelrig.ops.fingerprint import is_users
-from kernelrig.ops.op import Op
 from kernelrig.ops.triton import in_user_code
 
 
@@ -24,12 +23,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def pickled_criteria(op: Op) -> bytes:
-    return pickled(op._criteria, op)
-
-
-def pickled(value: object, op: Op) -> bytes:
-    """A pickle that holds the modules beside the op's file by value."""
+def pickled(value: object, op_name: str, folder: Path) -> bytes:
+    """A pickle that holds the modules in `folder`, which is the op's, by value."""
     registered = cloudpickle.list_registry_pickle_by_value()
     neighbours = [
         module
@@ -37,7 +32,7 @@ def pickled(value: object, op: Op) -> bytes:
         if is_users(module)
         and name == module.__name__
         and name not in registered
-        and _is_beside(module, op._folder)
+        and _is_beside(module, folder)
     ]
     for module in neighbours:
         cloudpickle.register_pickle_by_value(module)
@@ -45,7 +40,9 @@ def pickled(value: object, op: Op) -> bytes:
         _Pickler(file := io.BytesIO()).dump(value)
         return file.getvalue()
     except Exception as error:
-        raise OpError(f"the functions of {op.name} cannot be sent to a worker: {error}") from None
+        raise OpError(
+            f"the functions of {op_name} cannot be sent to another process: {error}"
+        ) from None
     finally:
         for module in neighbours:
             cloudpickle.unregister_pickle_by_value(module)
