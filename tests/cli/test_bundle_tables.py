@@ -71,6 +71,6 @@ def test_ship_has_a_row_for_each_interval(tmp_path):
     printed = command("ship", results, "-o", tmp_path / "ops.krig").stdout
     _, ranged, single = printed.partition("\n\n")[0].splitlines()
     assert ranged.split()[1] == "rows=1..4,n=8"
-    assert " 1.1..2.2 " in ranged
+    assert " 1.2..2.1 " in ranged
     assert "rows=1..4, and other shapes, except: broadcast" in ranged
     assert single.split()[1] == "rows=3,n=8,bias=none"
