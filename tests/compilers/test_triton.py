@@ -170,3 +170,34 @@ def test_a_worker_compiles_without_the_user_s_modules_or_torch(load):
 def test_importing_the_tuner_does_not_import_triton():
     script = "import sys, kernelrig.tune; assert 'triton' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+ANNOTATED = """\
+import torch, triton
+import triton.language as tl
+
+@triton.jit
+def kernel(x: {}, y):
+    tl.store(y, tl.load(x){})
+"""
+
+
+def annotated_op(folder, annotation, more=""):
+    pytest.importorskip("torch")
+    (file := folder / f"{len(list(folder.iterdir()))}.py").write_text(
+        ANNOTATED.format(annotation, more)
+    )
+    kernel = runpy.run_path(str(file))["kernel"]
+    return matrix_op(lambda p, x, y: p.launch(kernel, x, y, grid=1))
+
+
+@pytest.mark.parametrize("annotation", ["torch.Tensor", "torch.Tensor | None"])
+def test_an_annotation_with_another_librarys_class_changes_nothing(tmp_path, annotation):
+    annotated, plain = (built(annotated_op(tmp_path, each)) for each in (annotation, "tl.tensor"))
+    assert annotated.binaries[0].code == plain.binaries[0].code
+
+
+def test_such_a_class_is_refused_where_the_body_reads_it_too(tmp_path):
+    op = annotated_op(tmp_path, "torch.Tensor", " + isinstance(x, torch.Tensor)")
+    with pytest.raises(kr.OpError, match=r"uses torch: Tensor: .* cannot be sent"):
+        traced(op)

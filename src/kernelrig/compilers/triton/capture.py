@@ -6,7 +6,7 @@ import enum
 import functools
 import sys
 import types
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +28,7 @@ from kernelrig.compilers.triton.unit import (
 from kernelrig.errors import ArgumentError
 
 _Path: TypeAlias = tuple[str, ...]  # `a.b.c` is ("a", "b", "c")
+_Paths: TypeAlias = Mapping[_Path, bool]  # whether each is read outside annotations
 
 
 def unit_of(
@@ -89,24 +90,25 @@ class _Capture:
             scope=scope,
         )
 
-    def _members(
-        self, scope: Mapping[str, object], paths: Collection[_Path]
-    ) -> dict[str, Captured]:
+    def _members(self, scope: Mapping[str, object], paths: _Paths) -> dict[str, Captured]:
         members = {}
         for name in sorted({path[0] for path in paths if path} & scope.keys()):
-            rest = [path[1:] for path in paths if path[:1] == (name,)]
+            rest = {path[1:]: is_read for path, is_read in paths.items() if path[:1] == (name,)}
             try:
                 members[name] = self.value(scope[name], rest)
             except ArgumentError as error:
-                raise ArgumentError(f"{name}: {error}") from None
+                if any(rest.values()):
+                    raise ArgumentError(f"{name}: {error}") from None
+                # Triton looks up an annotation such as `torch.Tensor`, and then ignores it.
+                members[name] = self.value(object)
         return members
 
-    def value(self, value: Any, attributes: Collection[_Path] = ()) -> Captured:
+    def value(self, value: Any, attributes: _Paths | None = None) -> Captured:
         """Of a module, only the `attributes` are taken."""
         if imported := _imported(value):
             return imported
         if isinstance(value, types.ModuleType):
-            return Namespace(self._members(vars(value), attributes))
+            return Namespace(self._members(vars(value), attributes or {}))
         if isinstance(value, self._triton.runtime.jit.JITCallable):
             return self.function(value)
         if isinstance(value, Argument):
@@ -169,15 +171,19 @@ def _imported(value: object) -> Imported | None:
 
 
 @functools.lru_cache(maxsize=256)
-def global_paths(source: str) -> frozenset[_Path]:
+def global_paths(source: str) -> _Paths:
     """The names that a function reads from outside itself, with the attributes that it takes."""
     (function,) = ast.parse(source).body
     assert isinstance(function, ast.FunctionDef)
     nodes = list(ast.walk(function))
     local = {node.arg for node in nodes if isinstance(node, ast.arg)}
     local |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-    in_body = {path for path in map(_path, nodes) if path and path[0] not in local}
-    return frozenset(in_body | {path for path in map(_path, ast.walk(function.args)) if path})
+    in_signature = set(ast.walk(function.args))
+    outside = [n for n in nodes if (p := _path(n)) and (p[0] not in local or n in in_signature)]
+    annotations = [function.returns, *(getattr(node, "annotation", None) for node in nodes)]
+    in_annotations = {node for each in annotations if each for node in ast.walk(each)}
+    read = {_path(node) for node in outside if node not in in_annotations}
+    return {path: path in read for path in map(_path, outside)}
 
 
 def _path(node: ast.AST) -> _Path:
