@@ -1,5 +1,5 @@
 import pytest
-from triton_ops import copy, matrix_op, traced, triton
+from triton_ops import copy, copy_tiles, matrix_op, tl, traced, triton
 
 import kernelrig as kr
 
@@ -66,3 +66,47 @@ def test_a_heuristic_on_a_run_time_size_is_named_with_the_cure(heuristic):
     with pytest.raises(kr.OpError, match=r"heuristic for BLOCK .* pass BLOCK= yourself"):
         block_from(heuristic)
     assert block_from(heuristic, BLOCK=16) == 16
+
+
+@pytest.mark.parametrize(
+    ("heuristic", "expected"),
+    [
+        (lambda torch, a: a["x"].dtype == torch.float16, True),
+        (lambda torch, a: a["x"].dtype in (torch.float32, torch.bfloat16), False),
+        (lambda torch, a: str(a["x"].dtype), "torch.float16"),
+        (lambda torch, a: isinstance(a["x"], torch.Tensor) and torch.is_tensor(a["y"]), True),
+        (lambda torch, a: isinstance(a["n"], int) and not isinstance(a["n"], torch.Tensor), True),
+        (lambda torch, a: (a["x"].element_size(), a["x"].dim(), a["x"].stride(1)), (2, 2, 1)),
+        (lambda torch, a: a["x"].is_contiguous(), True),
+        (lambda torch, a: a["x"].size(1), 64),
+        (lambda torch, a: a["n"], 64),
+    ],
+)
+def test_a_heuristic_gets_the_answers_that_it_would_from_triton(heuristic, expected):
+    torch = pytest.importorskip("torch")
+    x = torch.empty(3, 64, dtype=torch.float16)
+    assert heuristic(torch, {"x": x, "y": x, "n": 64}) == expected
+    assert block_from(lambda args: heuristic(torch, args), lambda n: n == 64) == expected
+
+
+def test_a_heuristic_sees_descriptors_and_types_as_tritons():
+    def rows(args):
+        assert isinstance(args["x"], triton.tools.tensor_descriptor.TensorDescriptor)
+        return args["x"].block_shape[0] if args["COLUMNS"] == tl.float16 else 0
+
+    def plan(p, x, y):
+        maps = [p.tensor_map(each, box=(16, 32)) for each in (x, y)]
+        kernel = triton.heuristics({"ROWS": rows})(copy_tiles)
+        p.launch(kernel, *maps, 1, 1, COLUMNS=x.dtype, grid=1)
+
+    pytest.importorskip("triton.tools.tensor_descriptor")
+    assert traced(matrix_op(plan)).units[0].arguments[-2].value == 16
+
+
+@pytest.mark.parametrize(
+    "heuristic",
+    [lambda args: args["x"].data_ptr() % 16, lambda args: hasattr(args["x"], "data_ptr")],
+)
+def test_what_a_plan_does_not_know_of_a_tensor_is_refused_by_name(heuristic):
+    with pytest.raises(kr.OpError, match=r"x\.data_ptr is not known to a plan\)\. Pass BLOCK= "):
+        block_from(heuristic)

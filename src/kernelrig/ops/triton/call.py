@@ -1,18 +1,13 @@
 """Matching the arguments of `p.launch` to a Triton kernel's parameters and compiler options."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from kernelrig.compilers.triton.driver import option_names
 from kernelrig.errors import ArgumentError, unknown
-from kernelrig.ops.triton import decorators
+from kernelrig.ops.triton import decorators, heuristics
 from kernelrig.plan.terms import Values
-
-HEURISTIC_CURE = (
-    "Make that size static, or state the answer with p.require(...); or pass {name}= yourself, "
-    "with a p.require for what it assumes"
-)
 
 
 @dataclass(frozen=True)
@@ -47,7 +42,7 @@ def bind(
     from_heuristics = set()
     for name, heuristic in decorators.heuristics(kernel):
         if name not in keywords and name not in by_position:
-            keywords[name] = _evaluated(title, name, heuristic, by_position | keywords)
+            keywords[name] = heuristics.evaluated(title, name, heuristic, by_position | keywords)
             from_heuristics.add(name)
     given = {p.name: p.default for p in jitted.params if p.has_default} | by_position | keywords
     if missing := [name for name in parameters if name not in given]:
@@ -63,18 +58,3 @@ def bind(
         filled,
         frozenset(from_heuristics),
     )
-
-
-def _evaluated(
-    title: str, name: str, heuristic: Callable[[dict[str, Any]], Any], values: dict[str, Any]
-) -> Any:
-    try:
-        return heuristic(values)
-    except Exception as error:
-        cause = "it needs a size that is known only at each call"
-        if not isinstance(error, ArgumentError):
-            cause = f"{type(error).__name__}: {error}"
-        raise ArgumentError(
-            f"{title}: the heuristic for {name} cannot be run on a plan's arguments ({cause}). "
-            + HEURISTIC_CURE.format(name=name)
-        ) from None

@@ -17,7 +17,8 @@ from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError
 from kernelrig.ops.facts import Facts
 from kernelrig.ops.triton.call import Call
-from kernelrig.ops.triton.specialisation import Specialisation, mapped
+from kernelrig.ops.triton.specialisation import Specialisation
+from kernelrig.ops.triton.tuples import mapped
 from kernelrig.ops.views import PlanArray
 from kernelrig.plan import model
 from kernelrig.plan.executable import FULL_ALIGNMENT

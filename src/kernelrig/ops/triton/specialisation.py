@@ -5,7 +5,6 @@ through, so it may assume only what those prove.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from kernelrig.abi.dtypes import dtype_of, kind_of, limits
@@ -18,7 +17,9 @@ from kernelrig.compilers.triton.unit import (
 )
 from kernelrig.errors import ArgumentError
 from kernelrig.ops.facts import Facts
-from kernelrig.ops.triton.call import HEURISTIC_CURE, Call
+from kernelrig.ops.triton import heuristics
+from kernelrig.ops.triton.call import Call
+from kernelrig.ops.triton.tuples import mapped
 from kernelrig.plan import model, operands
 from kernelrig.plan.symbolic import Expr, is_condition
 from kernelrig.plan.terms import Node, Term, symbols_in
@@ -28,14 +29,6 @@ MAX_DIVISOR = 16  # as in Triton's launcher: no load is wider
 _SHOWN_NCHARS = 80
 _INTEGERS = {f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)}
 _Number: TypeAlias = model.Number | model.ScalarArgument | model.Constant
-
-
-def mapped(function: Callable[[str, Any], object], name: str, value: Any) -> Any:
-    """`function(name, value)`; or a tuple of the same form, with that for each member."""
-    if not isinstance(value, tuple):
-        return function(name, value)
-    members = (mapped(function, f"{name}[{i}]", member) for i, member in enumerate(value))
-    return getattr(value, "_make", tuple)(members)
 
 
 class Specialisation:
@@ -67,7 +60,7 @@ class Specialisation:
         if name in self._call.from_heuristics:
             raise ArgumentError(
                 f"{title}: the heuristic for {name} gives {shown}, which is known only at each "
-                f"call. {HEURISTIC_CURE.format(name=name)}"
+                f"call. {heuristics.SIZE_CURE.format(name=name)}"
             )
         raise ArgumentError(
             f"{title}: {name} is fixed when the kernel is compiled, and {shown} is known only at "
