@@ -61,7 +61,8 @@ def test_a_sparse_list_of_many_tunables_is_not_searched_for(op):
         (7, "a list of dicts"),
         ([64, 128], "a dict or a triton.Config"),
         ([{"A": 1}, {"A": 2, "B": 3}], "lacks B"),
-        ([{"A": [1, 2]}], "one number or string"),
+        ([{"A": [1, 2]}], r"one number or string.*A=CHOICES\[A\]"),
+        ([{"A": None}, {"A": "None"}], "rename the string"),
         ([{3: 1}], "name of a tunable"),
     ],
 )
@@ -75,3 +76,8 @@ def test_a_tunable_is_listed_once(op):
         op.plan(kr.configs(LISTED), BLOCK=[1])
     with pytest.raises(kr.ArgumentError, match=r"one kr\.configs"):
         op.plan(kr.configs(LISTED), kr.configs([{"A": 1}]))
+
+
+def test_a_function_is_not_given_the_spelling_of_none(op):
+    with pytest.raises(kr.ArgumentError, match="A: a candidate's tunable is a number or string"):
+        op.candidate(kr.configs([{"A": None}]))

@@ -64,7 +64,7 @@ def search_space(
     constraints: Sequence[Callable[..., object] | Configs],
     tunables: Mapping[str, Sequence[Value]],
     body_names: set[str],
-) -> tuple[dict[str, tuple[Value, ...]], tuple[UserFunction, ...], tuple[dict[str, Value], ...]]:
+) -> tuple[dict[str, tuple[Value, ...]], tuple[UserFunction, ...], Configs]:
     """Each tunable's values, the constraints, and the configurations from `kr.configs`.
 
     Only the decorated function takes one of `body_names`. If a constraint does, it is that
@@ -78,7 +78,7 @@ def search_space(
     _check_constraints(decorator, rules, body_names)
     known = [*choices, *known_names(interface), "device"]
     own = (UserFunction.of(rule, known, 0, interface.optional) for rule in rules)
-    return choices, (*configs.constraints(), *own), configs.listed
+    return choices, (*configs.constraints(), *map(configs.restoring, own)), configs
 
 
 def _check_constraints(decorator: str, constraints: Sequence[Any], body_names: set[str]) -> None:
@@ -109,3 +109,11 @@ def check_tunables_are_asked_for(function: UserFunction, tunables: Collection[st
                 f"{name_of(function.function)} has the tunable {name}, but no parameter of that "
                 "name: add one"
             )
+
+
+def check_values_are_plain(configs: Configs) -> None:
+    for name, spelling in configs.spelled:
+        raise ArgumentError(
+            f"{name}: a candidate's tunable is a number or string, got {spelling}. List a name in "
+            "its place, and let the function look the value up"
+        )

@@ -78,7 +78,7 @@ class Op:
         """
         names = self._names("in", "out", "inout")
         declarations.check_devices(backends, archs, kind)
-        choices, checks, listed = declarations.search_space(
+        choices, checks, configs = declarations.search_space(
             "plan", self._interface, constraints, tunables, {"p"} - {*names}
         )
         folder = self._folder if source is None else folder_of(callers_file())
@@ -88,7 +88,7 @@ class Op:
             traced = self._user_function(function, [*names, *choices], skip=1)
             own = declarations.checked_source(source) or self._source
             self._add(
-                Algorithm(name_of(function), traced, own, folder, choices, checks, *where, listed)
+                Algorithm(name_of(function), traced, own, folder, choices, checks, *where, configs)
             )
             return function
 
@@ -111,9 +111,10 @@ class Op:
         declarations.check_choice("kind of candidate", on, ("numpy", "torch"))
         declarations.check_devices(backends, archs, kind)
         arrays = {spec.name for spec in self._interface.arrays}
-        choices, checks, listed = declarations.search_space(
+        choices, checks, configs = declarations.search_space(
             "candidate", self._interface, constraints, tunables, arrays
         )
+        declarations.check_values_are_plain(configs)
         where = tuple(backends or ()), tuple(archs or ()), kind
 
         def add(function: Function) -> Function:
@@ -121,7 +122,7 @@ class Op:
             called = self._user_function(function, [*self._names("in", "out", "inout"), *choices])
             declarations.check_tunables_are_asked_for(called, choices)
             name, folder = name_of(function), self._folder
-            self._add(Algorithm(name, called, None, folder, choices, checks, *where, listed, on))
+            self._add(Algorithm(name, called, None, folder, choices, checks, *where, configs, on))
             return function
 
         return add

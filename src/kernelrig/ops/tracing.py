@@ -20,6 +20,7 @@ from kernelrig.compilers.source import Source, backends_of, source_of
 from kernelrig.compilers.unit import SourceReader, Unit, template_arguments, type_macros
 from kernelrig.errors import ArgumentError, OpError, unknown
 from kernelrig.ops import triton
+from kernelrig.ops.configs import Configs
 from kernelrig.ops.facts import Facts
 from kernelrig.ops.planner import PlanDevice, PlanKernel, Planner, Sources
 from kernelrig.ops.unused_tunables import warn_of_unused
@@ -44,7 +45,7 @@ class Algorithm:
     backends: tuple[str, ...] = ()
     archs: tuple[str, ...] = ()
     kind: str | None = None
-    listed: tuple[dict[str, Value], ...] = ()  # by `kr.configs`
+    configs: Configs = field(default_factory=Configs)
     on: str | None = None
 
     @property
@@ -72,7 +73,8 @@ class Algorithm:
 
     def completed(self, config: Values) -> dict[str, Value]:
         """What `config` leaves out is as first listed with it, or else has its first value."""
-        fitting = (c for c in self.listed if all(config.get(n, v) == v for n, v in c.items()))
+        listed = self.configs.listed
+        fitting = (c for c in listed if all(config.get(n, v) == v for n, v in c.items()))
         firsts = {name: choices[0] for name, choices in self.tunables.items()}
         return {**firsts, **next(fitting, {}), **config}
 
@@ -182,8 +184,9 @@ class Tracer:
             caller = sys._getframe(3)  # on_step, Planner._add, Planner.launch, the plan
             places.append(f"{caller.f_code.co_filename}:{caller.f_lineno}")
 
-        planner = Planner(self.interface, self.device, kernel_of, on_step, constants)
-        algorithm.function({**self._symbolic(statics), **config}, planner)
+        restored = algorithm.configs.restored(config)
+        planner = Planner(self.interface, self.device, kernel_of, on_step, declared | restored)
+        algorithm.function(self._symbolic(statics) | restored, planner)
         plan = planner._plan()
         units = (self._unit(plan, places, index, *build) for index, build in enumerate(builds))
         trace = Trace(plan, tuple(units), tuple(places), template_arguments=frozenset(in_names))

@@ -32,7 +32,7 @@ def test_the_example_lists_64_configurations_and_skips_those_too_large():
     config = {"BM": 128, "BN": 256, "BK": 128, "num_warps": 8}
     entries, _ = compiled(op, "sm_90", config=config | {"num_stages": 3})
     entries += compiled(op, "sm_90", config=config | {"BK": 64, "num_stages": 3})[0]
-    assert len(op._plans()[0].listed) == 64
+    assert len(op._plans()[0].configs.listed) == 64
     assert [(each.status, each.kernels[0].shared_nbytes >> 10) for each in entries] == [
         ("skipped", 288),
         ("ok", 144),

@@ -2,6 +2,10 @@ import pytest
 from triton_ops import copy, copy_tiles, matrix_op, tl, traced, triton
 
 import kernelrig as kr
+from kernelrig.abi import targets
+from kernelrig.ops.planner import PlanDevice
+from kernelrig.tune.op_target import OpTarget
+from kernelrig.tune.search import Point
 
 CONFIGS = [triton.Config({"BLOCK": 64}, num_warps=2), triton.Config({"BLOCK": 128}, maxnreg=40)]
 
@@ -10,11 +14,42 @@ def test_the_autotune_list_becomes_the_space():
     kernel = triton.heuristics({})(triton.autotune(CONFIGS, key=["n"])(copy))
     op = matrix_op(lambda p, x, y: p.launch(kernel, x, y, 9, grid=1), kr.configs(kernel))
     common = {"num_ctas": 1, "num_stages": 3}
-    assert op._plans()[0].listed == (
+    assert op._plans()[0].configs.listed == (
         {"BLOCK": 64, "num_warps": 2, "maxnreg": 0} | common,
         {"BLOCK": 128, "num_warps": 4, "maxnreg": 40} | common,
     )
     assert traced(op).units[0].options == {"num_warps": 2} | common
+
+
+def test_what_a_configuration_leaves_out_has_its_default():
+    listed = [triton.Config({"BLOCK": tl.constexpr(64), "waves_per_eu": 2}), triton.Config({})]
+    kernel = triton.autotune(listed, [])(copy)
+    op = matrix_op(lambda p, x, y: p.launch(kernel, x, y, 9, grid=1), kr.configs(kernel))
+    units = [each.units[0] for each in traces_of(op, "gfx942").values()]
+    found = {(each.arguments[-1].value, each.options.get("waves_per_eu")) for each in units}
+    assert found == {(64, 2), (512, None)}
+
+
+def traces_of(op, arch):
+    target = OpTarget(op, PlanDevice(targets.backend_of(arch), arch, "gpu"), [], {})
+    points = [Point.of(name, each) for name, space in target.spaces({}).items() for each in space]
+    return {point: target.trace(point, {}) for point in points}
+
+
+def test_none_and_types_are_stored_by_their_spelling_and_arrive_as_themselves():
+    values, seen = [None, tl.float16, tl.bfloat16, 2], []
+    listed = kr.configs([triton.Config({"BLOCK": each}) for each in values])
+
+    def filled(p, x, y, BLOCK):
+        seen.append(BLOCK)
+        p.launch(copy, x, y, 9, grid=1)
+
+    traces = traces_of(matrix_op(filled, listed, lambda BLOCK: BLOCK is not tl.bfloat16), "sm_90")
+    assert [point.config["BLOCK"] for point in traces] == ["None", "tl.float16", 2]
+    assert seen == [None, tl.float16, 2]
+    for trace, value in zip(traces.values(), seen, strict=True):
+        passed = matrix_op(lambda p, x, y, v=value: p.launch(copy, x, y, 9, v, grid=1))
+        assert trace.units[0].arguments == traced(passed).units[0].arguments
 
 
 def test_a_pre_hook_is_named_with_the_cure():

@@ -49,8 +49,10 @@ def heuristics(kernel: Any) -> Iterator[tuple[str, Callable[[dict[str, Any]], ob
             yield from layer.values.items()
 
 
-def autotuned_configs(kernel: Any) -> list[Any]:
-    name = bare(kernel).__name__
+def autotuned_configs(kernel: Any) -> list[dict[str, object]]:
+    """What only some set, the others get as the parameter's default; or None, for an option."""
+    jitted = bare(kernel)
+    name = jitted.__name__
     tuner = next((e for e in _layers(kernel) if isinstance(e, library().runtime.Autotuner)), None)
     if tuner is None:
         raise ArgumentError(
@@ -66,7 +68,13 @@ def autotuned_configs(kernel: Any) -> list[Any]:
             "kr.configs(kernel.configs)",
             stacklevel=3,
         )
-    return list(tuner.configs)
+    listed = [keywords_of(each) for each in tuner.configs]
+    keys = dict.fromkeys(key for each in listed for key in each)
+    defaults = {key: None for key in keys if key not in jitted.arg_names}
+    defaults |= {p.name: p.default for p in jitted.params if p.has_default and p.name in keys}
+    # The keys keep the order in which they first appear, as stored results have them.
+    completed = [defaults | each for each in listed]
+    return [{key: each[key] for key in keys if key in each} for each in completed]
 
 
 def keywords_of(config: Any) -> dict[str, object]:
@@ -75,3 +83,14 @@ def keywords_of(config: Any) -> dict[str, object]:
         hook = getattr(config.pre_hook, "__name__", "a function")
         raise ArgumentError(f"a triton.Config has a pre_hook ({hook}), {_HOOK_CURE}")
     return dict(config.all_kwargs())
+
+
+def without_constexpr(value: Any) -> object:
+    language = sys.modules.get("triton.language")
+    return value.value if language and isinstance(value, language.constexpr) else value
+
+
+def type_spelling(value: Any) -> str | None:
+    """Such as "tl.float16", if `value` is one of Triton's element types."""
+    language = sys.modules.get("triton.language")
+    return f"tl.{value.codegen_name()}" if language and type(value) is language.dtype else None
