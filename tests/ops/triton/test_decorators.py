@@ -30,6 +30,13 @@ def test_what_a_configuration_leaves_out_has_its_default():
     assert found == {(64, 2), (512, None)}
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(("arch", "option"), [("gfx942", "maxnreg"), ("sm_90", "waves_per_eu")])
+def test_the_other_vendors_option_is_ignored_without_a_warning(arch, option):
+    op = matrix_op(lambda p, x, y: p.launch(copy, x, y, 9, grid=1), **{option: [2, 4]})
+    assert len({each.units[0].key() for each in traces_of(op, arch).values()}) == 1
+
+
 def traces_of(op, arch):
     target = OpTarget(op, PlanDevice(targets.backend_of(arch), arch, "gpu"), [], {})
     points = [Point.of(name, each) for name, space in target.spaces({}).items() for each in space]

@@ -9,13 +9,16 @@ from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.triton import decorators, heuristics
 from kernelrig.plan.terms import Values
 
+# Only one vendor's compiler has each. On the other's, a tunable of that name is ignored.
+_VENDOR_OPTIONS = frozenset({"maxnreg", "waves_per_eu", "matrix_instr_nonkdim", "kpack"})
+
 
 @dataclass(frozen=True)
 class Call:
     kernel: Any  # a bare JITFunction
     values: dict[str, Any]  # for each parameter, in order
     options: dict[str, Any]
-    filled: frozenset[str]  # the names that got their value from a tunable or static
+    filled: frozenset[str]  # the tunables and statics that are its parameters or options
     from_heuristics: frozenset[str]
 
 
@@ -55,6 +58,6 @@ def bind(
         jitted,
         {name: given[name] for name in parameters},
         {name: value for name, value in chosen.items() if value is not None},
-        filled,
+        filled | _VENDOR_OPTIONS.difference(known).intersection(constants),
         frozenset(from_heuristics),
     )
