@@ -5,6 +5,8 @@ from typing import Literal
 
 from kernelrig.errors import ArgumentError
 
+MAX_THREADS = 1024  # of a block, on every NVIDIA and AMD GPU
+
 _CUDA = re.compile(r"sm_(?P<major>[0-9]{1,2})(?P<minor>[0-9])(?P<suffix>[af]?)")
 _AMD = re.compile(
     r"(?P<processor>gfx[0-9]{1,2}(?:[0-9][0-9a-f]|(?:-[0-9])?-generic))"

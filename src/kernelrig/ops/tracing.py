@@ -123,6 +123,12 @@ class Trace:
         return {*filled, *macros, *self.template_arguments}
 
     @property
+    def exceeded_limit(self) -> str | None:
+        """Why a Triton launch cannot run on this architecture. The plan then has a false guard."""
+        limits = (each.exceeded_limit for each in self.triton_launches.values())
+        return next(filter(None, limits), None)
+
+    @property
     def source_digest(self) -> str:
         """A hash of the text that it compiles, which a move or a compiler upgrade leaves alone."""
         return digest_of([unit.snapshot.content_digest for unit in self.units])

@@ -36,7 +36,6 @@ from kernelrig.tune.workers.compiler_pool import CompilerPool
 from kernelrig.tune.workers.local import threads_calling
 from kernelrig.tune.workers.messages import CompileFailure
 
-_MAX_THREADS = 1024  # of a block, on every NVIDIA and AMD GPU
 _ROUND_SIZE = 4096  # stands in for a size that is not given
 
 
@@ -131,7 +130,8 @@ def _trace(target: OpTarget, arch: str, given: Values) -> Iterator[tuple[Compile
             continue
         errors.passed(point, "tracing")
         if 0 in trace.plan.guards:
-            yield replace(entry, status="skipped", detail="a p.require is false"), None
+            detail = trace.exceeded_limit or "a p.require is false"
+            yield replace(entry, status="skipped", detail=detail), None
         else:
             yield entry, trace
     errors.conclude()
@@ -199,7 +199,7 @@ def _check_blocks(trace: Trace, kernels: Sequence[Mapping[str, KernelInfo]]) -> 
     for step, place in zip(trace.plan.steps, trace.places, strict=True):
         if isinstance(step, LaunchStep):
             threads = math.prod(size for size in step.block if isinstance(size, int))
-            most = kernels[step.binary][step.kernel].max_threads or _MAX_THREADS
+            most = kernels[step.binary][step.kernel].max_threads or targets.MAX_THREADS
             if threads > most:
                 raise OpError(
                     f"{place}: {step.kernel}: a block of {threads} threads: "

@@ -106,3 +106,17 @@ def test_a_compile_error_belongs_to_its_configuration():
     entries, _ = compiled(matrix_op(triton_ops.plain_copy, BLOCK=[100, 128]), "sm_90")
     assert [each.status for each in entries] == ["compile_error", "ok"]
     assert "triton_ops.py:" in entries[0].detail
+
+
+@pytest.mark.parametrize(
+    ("arch", "option", "values", "detail"),
+    [
+        ("sm_90", "num_warps", [32, 64], "num_warps=64 exceeds the 32 warps of a block on sm_90"),
+        ("gfx942", "num_warps", [16, 32], "num_warps=32 exceeds the 16 warps of a block on gfx942"),
+        ("sm_80", "num_ctas", [1, 2], "num_ctas=2 needs clusters, and sm_80 has none"),
+        ("gfx942", "num_ctas", [1, 2], "num_ctas=2 needs clusters, and gfx942 has none"),
+    ],
+)
+def test_a_launch_beyond_the_architectures_limits_is_skipped(arch, option, values, detail):
+    entries, _ = compiled(matrix_op(triton_ops.plain_copy, **{option: values}), arch)
+    assert [(each.status, each.detail) for each in entries] == [("ok", ""), ("skipped", detail)]

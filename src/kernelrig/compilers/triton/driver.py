@@ -71,6 +71,20 @@ def option_names(arch: str) -> frozenset[str]:
     return frozenset(vars(_backend(arch).parse_options({})))
 
 
+def exceeded_limit(options: Mapping[str, object], arch: str) -> str | None:
+    """Why no kernel with these compiler options can be launched on `arch`."""
+    backend, warps, blocks = _backend(arch), options.get("num_warps"), options.get("num_ctas")
+    most = targets.MAX_THREADS // backend.target.warp_size
+    if isinstance(warps, int) and warps > most:
+        return f"num_warps={warps} exceeds the {most} warps of a block on {arch}"
+    if isinstance(blocks, int) and blocks > 1:
+        try:
+            backend.parse_options({"num_ctas": blocks})
+        except ValueError:
+            return f"num_ctas={blocks} needs clusters, and {arch} has none"
+    return None
+
+
 def build(unit: Unit) -> Binary:
     try:
         return _build(unit)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from kernelrig.abi.signature import Binary, CompiledLaunch
 from kernelrig.compilers.triton.capture import unit_of
+from kernelrig.compilers.triton.driver import exceeded_limit
 from kernelrig.compilers.triton.unit import GLOBAL_SCRATCH, PROFILE_SCRATCH
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError
@@ -32,6 +33,7 @@ class Launch:
     operands: dict[str, model.Operand]
     guards: tuple[Term, ...]
     unit: Unit
+    exceeded_limit: str | None  # if there is one, a guard is false
 
 
 def recorded(call: Call, operand_of: Callable[[Any], model.Operand]) -> Call:
@@ -49,7 +51,8 @@ def recorded(call: Call, operand_of: Callable[[Any], model.Operand]) -> Call:
 def specialised(call: Call, facts: Facts, backend: str, arch: str) -> Launch:
     found = Specialisation(call, facts)
     unit = unit_of(call.kernel, found.arguments, found.options, backend, arch)
-    return Launch(call, found.operands, tuple(found.guards), unit)
+    limit = exceeded_limit(found.options, arch)
+    return Launch(call, found.operands, (0,) if limit else tuple(found.guards), unit, limit)
 
 
 def completed(
