@@ -1,6 +1,7 @@
 import dataclasses
 import gzip
 import json
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -77,6 +78,50 @@ def test_memory_does_not_grow_with_the_profile(read):
 def test_a_damaged_profile_is_refused_with_its_line(read, rest):
     with pytest.raises(FormatError, match="line 3: the profile is cut short or damaged"):
         read(f'{{"traceEvents": [\n{json.dumps(MM)},\n{rest}')
+
+
+def annotation(name):
+    """As torch writes it, with nothing escaped."""
+    return f'{{\n"ph": "X", "cat": "user_annotation",\n"name": "{name}", "args": {{"id": 1}}\n}},\n'
+
+
+PRODUCT = json.dumps({"ph": "X"} | MM)
+
+
+@pytest.mark.parametrize(
+    "name", ['my "quoted" name', '"', '{"a": "b"}', 'x"}', "\\", '"' * 9999], ids=range(6)
+)
+def test_an_unescaped_name_costs_no_product(read, name):
+    workload = read('{"traceEvents": [\n' + f"{annotation(name)}{PRODUCT},\n" * 2 + PRODUCT + "]}")
+    assert ([(each.line, each.calls) for each in workload.problems], workload.skipped) == (
+        [(6, 3)],
+        (),
+    )
+
+
+def test_a_product_that_is_not_json_is_listed(read):
+    damaged = PRODUCT.replace('"args": {', '"args": {"note": "a "b"", ')
+    workload = read(f'{{"traceEvents": [\n{damaged},\n{PRODUCT}]}}')
+    assert [(each.line, each.reason) for each in workload.skipped] == [
+        (2, "the event is not valid JSON")
+    ]
+    assert [each.line for each in workload.problems] == [3]
+
+
+@pytest.mark.parametrize("rest", ["", f'{{"traceEvents": [{PRODUCT}, {PRODUCT}]}}'], ids=range(2))
+def test_a_profile_with_unescaped_names_is_still_known_to_be_cut_short(read, rest):
+    with pytest.raises(FormatError, match="line 6: the profile is cut short"):
+        read('{"traceEvents": [\n' + annotation('"') + PRODUCT[:40] + rest)
+
+
+def test_unescaped_names_do_not_make_reading_much_slower(read):
+    def seconds(name):
+        text = '{"traceEvents": [' + annotation(name) * 30_000 + PRODUCT + "]}"
+        start = time.process_time()
+        assert len(read(text).problems) == 1
+        return time.process_time() - start
+
+    assert seconds('a "b"') < 20 * seconds("a")
 
 
 @pytest.mark.parametrize(

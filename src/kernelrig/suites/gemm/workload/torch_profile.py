@@ -13,6 +13,10 @@ from kernelrig.suites.gemm.workload.fields import UnsupportedError
 START = re.compile(r'"traceEvents"\s*:\s*\[')
 
 _MAX_EVENT_CHARS = 1 << 20
+_FIRST_WINDOW_CHARS = _MAX_EVENT_CHARS // 8**3
+_NOT_JSON: dict[str, Any] = {}  # stands for the arguments of a damaged event
+_NEXT_EVENT = re.compile(r'\}\s*,\s*(?=\{\s*"ph"\s*:)')  # torch starts each with this key
+_OPERATOR = re.compile(r'"name"\s*:\s*"(aten::\w+)"')
 _SEPARATORS = re.compile(r"[\s,]*")
 _DECODER = json.JSONDecoder(strict=False)  # torch does not escape all control characters in names
 
@@ -30,6 +34,8 @@ def records(name: str, head: str, read: Callable[[int], str]) -> Iterator[tuple[
     for product in _each_once(_events(name, head, read)):
         outcome: Outcome
         try:
+            if product.args is _NOT_JSON:
+                raise UnsupportedError("the event is not valid JSON")
             outcome = torch_ops.read_call(product.name, product.args), 1
         except UnsupportedError as reason:
             outcome = str(reason)
@@ -86,10 +92,33 @@ def _events(name: str, text: str, read: Callable[[int], str]) -> Iterator[tuple[
             position, is_in_list = counted, False
             continue
         try:
-            event, position = _DECODER.raw_decode(text, counted)
+            event, position = _event_at(text, counted)
         except (ValueError, RecursionError) as error:
             raise FormatError(
                 f"{name}, line {line}: the profile is cut short or damaged, or this event has over "
                 f"{_MAX_EVENT_CHARS} characters ({getattr(error, 'msg', error)})"
             ) from None
         yield line, event
+
+
+def _event_at(text: str, start: int) -> tuple[Any, int]:
+    """The event at `start`, and where it ends. Of one that is not JSON, only an operator's name.
+
+    Torch does not escape the quotes in a name. A JSON error takes time for all the text before it,
+    so the decoder is given only a window, which grows until it holds the event.
+    """
+    nchars = _FIRST_WINDOW_CHARS
+    while True:
+        window = text[start : start + nchars]
+        try:
+            event, end = _DECODER.raw_decode(window)
+            return event, start + end
+        except ValueError:
+            following = _NEXT_EVENT.search(window)
+            # If another profile starts before the next event, this one was cut short.
+            if following and not START.search(window, 0, following.end()):
+                operator = _OPERATOR.search(window, 0, following.end())
+                event = operator and {"cat": "cpu_op", "name": operator[1], "args": _NOT_JSON}
+                return event, start + following.end()
+            if (nchars := 8 * nchars) > _MAX_EVENT_CHARS:
+                raise
