@@ -139,6 +139,13 @@ def test_what_cannot_be_tuned_is_listed(read, args, reason):
     assert skipped.count == 2
 
 
+@pytest.mark.parametrize("name", ["aten::_int_mm", "aten::_grouped_mm", "aten::addmv_"])
+def test_another_kind_of_product_is_listed_and_hides_none_inside_it(read, name):
+    workload = read([MM | {"name": name, "ts": 1, "dur": 9}, MM | {"ts": 2, "dur": 1}])
+    assert [each.reason for each in workload.skipped] == [f"the operator {name} is not supported"]
+    assert len(workload.problems) == 1
+
+
 JSON = st.recursive(st.none() | st.integers(-1, 99) | st.text(max_size=3), st.lists, max_leaves=4)
 
 

@@ -5,6 +5,7 @@ several open. So a profile and the BLAS log of one run give the same problems.
 """
 
 import math
+import re
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +17,10 @@ _ADDING = ("addmm", "addmm_", "baddbmm", "baddbmm_", "_addmm_activation")
 # Where they have the scales of each operand, the bias, and the type of the result.
 _SCALED = {"_scaled_mm": (2, 3, 4, 6), "_scaled_mm_v2": (2, 5, 8, 9)}
 OPERATORS = frozenset(f"aten::{name}" for name in ("mm", "bmm", *_ADDING, *_SCALED))
+# Integer, quantised, grouped and sparse products, and those with a vector (`mv` calls `addmv_`).
+UNSUPPORTED = re.compile(
+    r"aten::(_int_mm|_weight_int\dpack_mm\w*|(_scaled)?_grouped_mm\w*|_cslt_sparse_mm|addmv_?)"
+)
 
 _NOT_TENSORS = ("", "Scalar", "ScalarList", "TensorList")
 _SCALAR_TYPES = {  # c10::ScalarType
@@ -68,7 +73,9 @@ class _Matrices(NamedTuple):
 
 
 def read_call(operator: str, args: dict[str, Any]) -> Call:
-    """`operator` is one of `OPERATORS`, and `args` are its event's."""
+    """`args` are those of the operator's event."""
+    if operator not in OPERATORS:
+        raise UnsupportedError(f"the operator {operator} is not supported")
     if "Input Dims" not in args:
         raise UnsupportedError("the profile has no sizes: record it with record_shapes=True")
     if "Input Strides" not in args:

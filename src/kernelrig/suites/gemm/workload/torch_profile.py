@@ -52,11 +52,16 @@ def _each_once(events: Iterator[tuple[int, Any]]) -> Iterator[_Product]:
     latest: dict[str, _Product] = {}  # by thread
     for line, event in events:
         match event:
-            case {"cat": "cpu_op", "name": str(name)} if name in torch_ops.OPERATORS:
+            case {"cat": "cpu_op", "name": str(name)} if (
+                name in torch_ops.OPERATORS or torch_ops.UNSUPPORTED.fullmatch(name)
+            ):
                 args = event["args"] if isinstance(event.get("args"), dict) else {}
                 product = _Product(line, name, args, *_interval(event))
             case _:
                 continue
+        if name not in torch_ops.OPERATORS:  # the products that it encloses can still be tuned
+            yield product
+            continue
         outer = latest.get(thread := f"{event.get('pid')} {event.get('tid')}")
         if outer and outer.start < product.start < product.end <= outer.end:
             product = product if name == outer.name else outer
