@@ -260,8 +260,24 @@ def test_records_read_alike_whatever_their_times_and_addresses(read):
 def test_a_missing_file_and_an_endless_line_are_refused(read, tmp_path):
     with pytest.raises(FormatError, match="No such file"):
         read_workload(tmp_path / "absent.log")
-    with pytest.raises(FormatError, match="line 2"):
-        read(f"{SMALL}\n" + "x" * (2 << 20))
+    with pytest.raises(FormatError, match="holds no GEMM"):
+        read("x" * (2 << 20))
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("nchars", [1 << 20, (1 << 20) + 1, (2 << 20) + 1, 64 << 20])
+def test_a_line_that_is_too_long_is_skipped_in_bounded_memory(read, nchars, ending):
+    lines = [SMALL, "x" * nchars, SMALL.replace("-m 4", "-m 8"), "x" * (2 << 20) + SMALL]
+    packed = gzip.compress(ending.join(lines).encode(), compresslevel=1)
+    tracemalloc.start()
+    workload = read(packed)
+    _, peak_nbytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak_nbytes < 32 << 20
+    assert [(each.m, each.line, each.calls) for each in workload.problems] == [(4, 1, 1), (8, 3, 1)]
+    assert sum(each.count for each in workload.skipped) == 2
+    assert workload.skipped[0].line == 2
+    assert "has over 1048576 characters" in workload.skipped[0].reason
 
 
 @pytest.mark.parametrize(

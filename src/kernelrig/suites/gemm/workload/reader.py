@@ -23,6 +23,7 @@ _MAX_LINE_CHARS = 1 << 20
 _MAX_JOINED_CHARS = 1 << 13
 _SHOWN_CHARS = 500
 _MAX_SKIPPED = 1000
+_TOO_LONG = f"the line has over {_MAX_LINE_CHARS} characters, and was not read"
 _GZIP_MAGIC = b"\x1f\x8b"
 
 _MORE_OPTIONS = re.compile(r"\s*(--[a-zA-Z]|-[a-zA-Z]\s)")
@@ -48,7 +49,8 @@ def read_workload(path: str | os.PathLike[str]) -> Workload:
         raise FormatError(f"the gzip file {path} is cut short or damaged: {error}") from None
     except OSError as error:
         raise FormatError(f"cannot read the workload {path}: {error.strerror}") from None
-    if workload == Workload((), ()):
+    has_skipped_record = any(each.reason != _TOO_LONG for each in workload.skipped)
+    if not (workload.problems or workload.fused or has_skipped_record):
         raise FormatError(
             f"{path} holds no GEMM: expected UTF-8 text with hipblaslt-bench or rocblas-bench "
             "lines, a hipBLASLt or rocBLAS profile, TunableOp rows, the [Trace] lines of cuBLASLt "
@@ -64,8 +66,19 @@ def _records(name: str, file: TextIO) -> Iterator[_Record]:
         return torch_profile.records(name, head, file.read)
     parts = io.StringIO(head + file.readline(_MAX_LINE_CHARS + 1), newline=""), file
     readers = (iter(functools.partial(part.readline, _MAX_LINE_CHARS + 1), "") for part in parts)
-    lines = _joined_lines(name, itertools.chain.from_iterable(readers))
-    return ((number, line, outcome) for number, line in lines for outcome in read_line(line))
+    return (
+        (number, line, outcome)
+        for number, line in _joined_lines(_cut_lines(itertools.chain.from_iterable(readers)))
+        for outcome in ([_TOO_LONG] if len(line) > _MAX_LINE_CHARS else read_line(line))
+    )
+
+
+def _cut_lines(pieces: Iterator[str]) -> Iterator[str]:
+    """A line that is too long comes in several pieces. Only its first, and its ending, are kept."""
+    for line in pieces:
+        if len(line) > _MAX_LINE_CHARS and line[-1] not in "\r\n":
+            line += next((piece[-1] for piece in pieces if piece[-1] in "\r\n"), "")
+        yield line
 
 
 def _merged(records: Iterable[_Record]) -> Workload:
@@ -100,18 +113,13 @@ def _merged(records: Iterable[_Record]) -> Workload:
     )
 
 
-def _joined_lines(name: str, lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+def _joined_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """The lines with their numbers; a command or mapping that spans several comes as one.
 
     The bare carriage returns of progress bars end a line, but are not counted, as in grep.
     """
     held, held_number, number = "", 1, 1
     for line in lines:
-        if len(line) > _MAX_LINE_CHARS:
-            raise FormatError(
-                f"{name}, line {number}: a line of a workload may have "
-                f"{_MAX_LINE_CHARS} characters, this one has more"
-            )
         if line[0] in " \t\r\n-#" and (joined := _join(held, line)):
             held = joined
         else:
