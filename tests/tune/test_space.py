@@ -2,6 +2,7 @@ import itertools
 import random
 from unittest import mock
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -72,5 +73,21 @@ def test_a_space_of_a_trillion_is_sampled_without_being_built():
 
 def test_sampling_gives_up_on_a_huge_space_that_is_empty():
     built = space_of({f"T{index}": range(10) for index in range(12)}, lambda **_: False)
-    with mock.patch.object(space, "_MAX_REJECTIONS", 100):
+    with (
+        mock.patch.multiple(space, _MAX_REJECTIONS=100, _MAX_REJECTIONS_IN_ORDER=1000),
+        pytest.warns(RuntimeWarning, match=r"stopped early: .* T0, T1, .*1,000 conf.*kr\.configs"),
+    ):
         assert list(built.shuffled(random.Random(0))) == []
+
+
+@pytest.mark.filterwarnings("error")
+def test_what_sampling_misses_is_found_in_order():
+    with mock.patch.multiple(space, _MAX_CALLS=1, _MAX_REJECTIONS=500):
+        built = space_of(dict.fromkeys("ABC", range(1, 21)), lambda A, B, C: A * B * C == 60)
+        found = list(built.shuffled(random.Random(0)))
+    assert not built.is_exact
+    # The first was drawn at random, and the last ones came in order.
+    places = [list(built).index(each) for each in found]
+    assert places[0] > 0
+    assert places[-10:] == sorted(places[-10:])
+    assert sorted(map(str, found)) == sorted(map(str, built))

@@ -3,6 +3,7 @@
 import functools
 import math
 import random
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -20,7 +21,8 @@ _MAX_ROWS = 4_000_000  # in the table of one group
 _MAX_CALLS = 200_000  # of one constraint, ahead of the search
 _LONG_ROWS = 512
 _CHUNK_ROWS = 4096  # that are turned into dicts at a time
-_MAX_REJECTIONS = 200_000  # in a row, after which sampling gives up
+# Rejections in a row, after which drawing at random gives up; and then going in order.
+_MAX_REJECTIONS, _MAX_REJECTIONS_IN_ORDER = 200_000, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,10 @@ class Space:
         return all(constraint({**self._fixed, **config}) for constraint in constraints)
 
     def __iter__(self) -> Iterator[Config]:
+        configs = self._combinations()
+        return configs if self.is_exact else (c for c in configs if self._meets(self._left_over, c))
+
+    def _combinations(self) -> Iterator[Config]:
         """Most are made by merging just two dicts: a row of a long table, and all the rest."""
         inner, outer = _NOTHING, sorted(self._groups, key=lambda group: len(group.rows))
         while outer and len(inner.rows) < _LONG_ROWS:  # the largest first, so this stays small
@@ -119,11 +125,7 @@ class Space:
             rows = inner.rows[first : first + _CHUNK_ROWS].tolist()
             table = [self._named(inner.names, row) for row in rows]
             for index in range(self.size // len(inner.rows)):
-                configs = map(self._at(index, outer).__or__, table)
-                if self.is_exact:
-                    yield from configs
-                else:
-                    yield from (each for each in configs if self._meets(self._left_over, each))
+                yield from map(self._at(index, outer).__or__, table)
 
     def _at(self, index: int, groups: Sequence[_Group]) -> Config:
         config: Config = dict.fromkeys(self.tunables, 0)  # for the declared order
@@ -133,8 +135,12 @@ class Space:
         return config
 
     def shuffled(self, rng: random.Random) -> Iterator[Config]:
-        """Each configuration once, in random order: a Fisher-Yates shuffle that is never stored."""
+        """Each configuration once, in random order: a Fisher-Yates shuffle that is never stored.
+
+        Where draws find nothing for long, the rest come in order.
+        """
         moved: dict[int, int] = {}
+        drawn: set[tuple[Value, ...]] = set()
         rejections = 0
         for position in range(self.size):
             chosen = rng.randrange(position, self.size)
@@ -142,8 +148,30 @@ class Space:
             moved[chosen] = moved.pop(position, position)
             if self._meets(self._left_over, config := self._at(index, self._groups)):
                 rejections = 0
+                if not self.is_exact:
+                    drawn.add(tuple(config.values()))
                 yield config
             elif (rejections := rejections + 1) > _MAX_REJECTIONS:
+                yield from (each for each in self._in_order() if tuple(each.values()) not in drawn)
+                return
+
+    def _in_order(self) -> Iterator[Config]:
+        """Like iterating, but it gives up with a warning where that could take hours."""
+        rejections = 0
+        for config in self._combinations():
+            if self._meets(self._left_over, config):
+                rejections = 0
+                yield config
+            elif (rejections := rejections + 1) > _MAX_REJECTIONS_IN_ORDER:
+                names = (n for n in self.tunables if any(n in c.names for c in self._left_over))
+                warnings.warn(
+                    f"the search stopped early: the constraints on {', '.join(names)} refused "
+                    f"{_MAX_REJECTIONS_IN_ORDER:,} configurations in a row, of {self.size:,}. "
+                    "Give those tunables fewer values, put constraints that name only two or three "
+                    "of them first, or list the valid configurations with kr.configs",
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
                 return
 
     def sample(self, rng: np.random.Generator, count: int) -> Rows:
