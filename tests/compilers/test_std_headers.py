@@ -144,6 +144,19 @@ def test_host_code_is_sent_to_nvcc(text):
         build(text, "k", arch=NVIDIA)
 
 
+@pytest.mark.parametrize(
+    ("header", "call"), [("algorithm", "abs(int(*y))"), ("complex", "sqrtf(*y)")]
+)
+def test_a_function_that_using_namespace_std_makes_ambiguous_is_told_the_cure(header, call):
+    def text(prefix):
+        return source(f"cmath {header}", "using namespace std;", f"*y = {prefix}{call};")
+
+    name = call.partition("(")[0]
+    with pytest.raises(kr.CompileError, match=rf'\A.*Write std::{name};.*compiler="nvcc"'):
+        build(text(""), "k", arch=NVIDIA)
+    assert build(text("std::"), "k", arch=NVIDIA).kernels
+
+
 def test_an_ordinary_error_is_not():
     with pytest.raises(kr.CompileError, match=r'\A<text>\(2\): error: identifier "oops"'):
         build(source("", body="oops;"), "k", arch=NVIDIA)

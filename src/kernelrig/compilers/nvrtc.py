@@ -19,6 +19,11 @@ _USE_NVCC = 'use kr.Source(..., compiler="nvcc")'
 _LAUNCH_ERROR = "device-side kernel launch"
 _MISSING_HEADER = re.compile(r'cannot open source file "([^"]+)"')
 _UNDEFINED = re.compile(r'identifier "(\w+)" is undefined')
+# `using namespace std` shows both NVRTC's built-in function and the one in `cuda::std`.
+_AMBIGUOUS = re.compile(
+    r'more than one instance of overloaded function "(\w+)" matches.*'
+    r'(?=(?:\n +function.*)*\n +function[^"]*"\1\()(?:\n +function.*)*\n +function[^"]*"cuda::std::'
+)
 _HOST_CODE = re.compile(
     r'not allowed in JIT mode|/thrust/|namespace "std" has no member|exception handling|'
     r'identifier "(?:cu[A-Z]\w+|cuda[A-Z]\w+|FILE|abort|exit|[fs]n?printf|rand|std(?:err|out))"'
@@ -96,6 +101,11 @@ def _advice(log: str) -> str:
         return (
             f"NVRTC finds no {missing[1]}. If it is for host code, as most of the C++ library, "
             f"Thrust and torch's headers are, {_USE_NVCC}. Otherwise add its folder to include=.\n"
+        )
+    if ambiguous := _AMBIGUOUS.search(log):
+        return (
+            f"Under NVRTC, `using namespace std` makes {ambiguous[1]} ambiguous. Write "
+            f"std::{ambiguous[1]}; or name what you use, as in `using std::min`; or {_USE_NVCC}.\n"
         )
     if _HOST_CODE.search(log):
         return f"NVRTC compiles only device code. If the source has host code, {_USE_NVCC}.\n"
