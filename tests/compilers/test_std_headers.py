@@ -21,6 +21,11 @@ C_HEADERS = """
     """
 PORTABLE = {
     "every C header": source(C_HEADERS, body="std::memcpy(y, y + 1, std::size_t(std::abs(-4)));"),
+    "POSIX's types": source(
+        "sys/types.h stdalign.h",
+        "static_assert(ssize_t(-1) < 0 && sizeof(ssize_t) == 8 && alignof(off_t) == 8);",
+    ),
+    "its own ssize_t": source("sys/types.h", "typedef long long ssize_t;"),
     "constants": source(
         "cmath cfloat cstddef",
         """
@@ -81,6 +86,9 @@ ONLY_NVRTC = {
         std::swap(a[0], b);
         y[0] = std::max(a[0], std::exp(b)) + std::abs(std::complex<float>(b, b));
         """,
+    ),
+    "the clock": source(
+        "time.h ctime", body="const std::clock_t start = clock(); *y = std::clock() - start;"
     ),
     "tensor maps": source(
         "cuda.h cudaTypedefs.h", "__global__ void load(const __grid_constant__ CUtensorMap map) {}"

@@ -30,6 +30,7 @@ _FLOAT_LIMITS = {
 _SHORT_TYPES = {
     name: f"typedef unsigned {name[1:]} {name};" for name in ("ushort", "uint", "ulong")
 }
+_POSIX_TYPES = {name: f"typedef long {name};" for name in ("off_t", "ssize_t")}
 # As templates, they give way to those in cuda_device_runtime_api.h, if that is included too.
 _DEPENDENT_LAUNCH = {
     name: f"template <class = void> __device__ void {name}() "
@@ -79,7 +80,7 @@ def for_nvrtc(snapshot: Snapshot, runtime_header: Path | None) -> dict[str, str]
     runtime += "#include <stddef.h>\n#include <stdlib.h>\n" + _implied_includes(snapshot)
     runtime += _unless_provided(_DEPENDENT_LAUNCH, code)
     headers = {
-        **_common(),
+        **_common(code),
         **{name: f"#include <cuda/std/{name}>\n{_USING_CUDA_STD}" for name in _FROM_CUDA_STD},
         # It became a public header only after CUDA 13.0.
         "algorithm": "#if __has_include(<cuda/std/algorithm>)\n#include <cuda/std/algorithm>\n"
@@ -88,6 +89,7 @@ def for_nvrtc(snapshot: Snapshot, runtime_header: Path | None) -> dict[str, str]
         "complex": _file("complex.h"),
         "cstddef": f"#include <cuda/std/cstddef>\n{_USING_CUDA_STD}#include <stddef.h>\n",
         "cstdint": f"#include <stdint.h>\n{_USING_CUDA_STD}",
+        "ctime": _in_std("clock", "clock_t", "size_t"),
         "cuda_runtime.h": runtime,
         "float.h": "#define FLT_EPSILON 0x1p-23f\n#define DBL_EPSILON 0x1p-52\n"
         "#define FLT_MIN 0x1p-126f\n#define DBL_MIN 0x1p-1022\n"
@@ -103,6 +105,7 @@ def for_nvrtc(snapshot: Snapshot, runtime_header: Path | None) -> dict[str, str]
         "stdio.h": "",
         "stdlib.h": _unless_provided(_SHORT_TYPES, code),
         "string.h": "",
+        "time.h": "",
     }
     return {name: f"#pragma once\n{text}" for name, text in headers.items()}
 
@@ -113,7 +116,7 @@ def for_hiprtc(snapshot: Snapshot) -> dict[str, str]:
     libc = '#include "kernelrig_libc.h"\n'
     plain = ("assert.h", "cstdint", "limits.h", "stddef.h", "stdint.h", "stdio.h", "stdlib.h")
     return {
-        **_common(),
+        **_common(code),
         **dict.fromkeys(_BUILT_INTO_HIPRTC, "\n"),
         **dict.fromkeys(
             ("hip/hip_runtime.h", "cuda_runtime.h"), _implied_includes(snapshot) + "\n"
@@ -128,7 +131,7 @@ def for_hiprtc(snapshot: Snapshot) -> dict[str, str]:
     }
 
 
-def _common() -> dict[str, str]:
+def _common(code: str) -> dict[str, str]:
     """The headers that only pass on others, and what both compilers have built in."""
     return {
         **{f"c{name}": f"#include <{name}.h>\n" for name in ("assert", "float", "limits")},
@@ -138,8 +141,10 @@ def _common() -> dict[str, str]:
         "cstdlib": "#include <stdlib.h>\n" + _in_std("abs", "labs", "llabs", "size_t"),
         "cstring": "#include <string.h>\n" + _in_std("memcpy", "memset", "size_t"),
         "inttypes.h": "#include <stdint.h>\n",
+        "stdalign.h": "\n",
         "stdbool.h": "\n",
-        "sys/types.h": "#include <stdint.h>\n#include <stdlib.h>\n",
+        "sys/types.h": "#include <stdint.h>\n#include <stdlib.h>\n"
+        + _unless_provided(_POSIX_TYPES, code),
     }
 
 
