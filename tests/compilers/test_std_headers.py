@@ -26,6 +26,22 @@ PORTABLE = {
         "static_assert(ssize_t(-1) < 0 && sizeof(ssize_t) == 8 && alignof(off_t) == 8);",
     ),
     "its own ssize_t": source("sys/types.h", "typedef long long ssize_t;"),
+    "bfloat16": source(
+        "cuda_bf16.h cuda_bf16.h",
+        body="const __nv_bfloat16 a = __float2bfloat16(y[0]);"
+        "nv_bfloat16 b = __float2bfloat16_rn(y[1]);"
+        "y[0] = __bfloat162float(a * b) + float(__nv_bfloat16(1.f));",
+    ),
+    "its own bfloat16 for HIP": source(
+        "cuda_bf16.h",
+        """
+        #ifdef __HIP__
+        struct __nv_bfloat16 { short bits; };
+        __device__ __nv_bfloat16 __float2bfloat16(float) { return {}; }
+        #endif
+        """,
+        "__nv_bfloat16 a = __float2bfloat16(*y);",
+    ),
     "constants": source(
         "cmath cfloat cstddef",
         """

@@ -57,7 +57,20 @@ _FROM_CUDA_STD = (
 _USING_CUDA_STD = "namespace std { using namespace ::cuda::std; }\n"
 # hiprtc has all that these declare built in, yet cannot find them. With CUDA's names among them,
 # one source serves both.
-_BUILT_INTO_HIPRTC = ("hip/hip_fp16.h", "hip/hip_bfloat16.h", "cuda_fp16.h", "cuda_bf16.h")
+_BUILT_INTO_HIPRTC = ("hip/hip_fp16.h", "hip/hip_bfloat16.h", "cuda_fp16.h")
+# CUDA's names for HIP's type. As templates, the functions give way to those in hip/hip_bf16.h.
+_CUDA_BFLOAT16 = {
+    **{name: f"typedef hip_bfloat16 {name};" for name in ("__nv_bfloat16", "nv_bfloat16")},
+    **{
+        name: f"template <class = void> __device__ {result} {name}({given} value) "
+        f"{{ return {result}(value); }}"
+        for result, name, given in (
+            ("hip_bfloat16", "__float2bfloat16", "float"),
+            ("hip_bfloat16", "__float2bfloat16_rn", "float"),
+            ("float", "__bfloat162float", "hip_bfloat16"),
+        )
+    },
+}
 
 
 def header_of(name: str) -> str | None:
@@ -123,6 +136,7 @@ def for_hiprtc(snapshot: Snapshot) -> dict[str, str]:
         ),
         **dict.fromkeys(plain, libc),
         "cstddef": libc + _in_std("ptrdiff_t", "size_t"),
+        "cuda_bf16.h": "#pragma once\n" + _unless_provided(_CUDA_BFLOAT16, code),
         "float.h": libc + _unless_provided(_macros(_FLOAT_LIMITS), code),
         "kernelrig_libc.h": _file("hip_libc.h"),
         "math.h": libc + _unless_provided(_macros(_MATH_CONSTANTS), code),
