@@ -59,6 +59,40 @@ def test_a_name_that_finds_no_kernel(name, message, arch):
     assert "kernelrig::" not in str(caught.value)
 
 
+LIKE_FUNCTIONS = """
+namespace ns { struct Pair { int a, b; }; }
+__global__ void norm(const float* __restrict__ x, ns::Pair pair, float4* y) {}
+__global__ void tanh(float* y, int n) {}
+__global__ void select(int* y) {}
+__global__ void sincos() {}
+__global__ void twice(int a) {}
+__global__ void twice(double b) {}
+"""
+
+
+@pytest.mark.parametrize("compiler", [None, "nvcc"])
+def test_a_kernel_may_have_the_name_of_a_library_function(compiler):
+    if compiler:
+        nvcc_outputs.require(compiler)
+    arch = "sm_80"
+    source = kr.Source(text=LIKE_FUNCTIONS, compiler=compiler)
+    assert sorted(map(str, build(source, arch=arch).kernels)) == [
+        "norm(const float* x, ns::Pair pair, float4* y)",
+        "select(int* y)",
+        "sincos()",
+        "tanh(float* y, int n)",
+    ]
+    assert build(source, "::tanh", arch=arch).kernels[0].symbol == "_Z4tanhPfi"
+    with pytest.raises(kr.CompileError, match=r"\Atwice does not name exactly one kernel"):
+        build(source, "norm", "twice", arch=arch)
+
+
+@pytest.mark.parametrize("names", [["norm"], []])
+def test_hiprtc_needs_such_a_kernel_renamed(names):
+    with pytest.raises(kr.CompileError, match=r"(?s)\Anorm .* function of that name, rename yours"):
+        build(LIKE_FUNCTIONS, *names, arch="gfx942")
+
+
 def test_an_error_in_the_source_is_not_put_down_to_the_name():
     with pytest.raises(kr.CompileError, match='"Missing" is undefined') as caught:
         build("__global__ void k(Missing* y) {}", "k", arch="sm_80")

@@ -1,11 +1,12 @@
 """CUDA and HIP C++: a binary with exact parameter types, from NVRTC, hiprtc or nvcc."""
 
+import contextlib
 import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import resources
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import msgspec
 
@@ -20,8 +21,11 @@ from kernelrig.compilers.snapshot import Snapshot
 from kernelrig.compilers.unit import Unit
 from kernelrig.errors import ArgumentError, CompileError, Error, unknown
 
+_Compiled: TypeAlias = tuple[CodeObject, list[str]]  # with the lowered name of each expression
+
 _PROBE = resources.files(__package__).joinpath("probe.h").read_text()
 _BUILTINS = {int(code): name for name, code in re.findall(r"BUILTIN\(([\w ]+), (\d+)\)", _PROBE)}
+_PROBE_ERROR = re.compile("kernelrig::(probe|of)")
 _POINTER = 18
 _LINE_INFO_OPTIONS = frozenset({"-lineinfo", "--generate-line-info", "-G", "--device-debug"})
 _DEVICE_LAUNCH = re.compile("cudaCDP|cudaLaunchDevice|cudaGetParameterBuffer")
@@ -83,17 +87,23 @@ def build(unit: Unit, run: RuntimeCompiler, host: HostBuilder | None = None) -> 
         # NVRTC also emits the constants of classes, which the probe cannot name if private.
         own_names = (variable.name for variable in variables(plain, {}, unit.snapshot))
         typed = [n for n in own_names if not cxx_text.is_member(unit.snapshot.code, n)]
-    types = [f"decltype(&{name})" for name in kernels]
-    types += [f"void (*)(decltype(&{name}))" for name in typed]
+    types = [f"void (*)(decltype(&{name}))" for name in typed]
     types += [f"kernelrig::as_kernel<decltype(&{name})>" for name in unit.functions]
-    probes = [f"&kernelrig::probe<kernelrig::of<{each}>::type>" for each in types]
     probed = _PROBE + (host.with_entries(text) if host else text)
+
+    def probe(addresses: Mapping[str, str]) -> _Compiled:
+        own = [f"decltype({addresses.get(name, f'&{name}')})" for name in kernels]
+        probes = [f"&kernelrig::probe<kernelrig::of<{each}>::type>" for each in (*own, *types)]
+        return compile_text(probed, [*(addresses.get(name, name) for name in kernels), *probes])
+
     try:
-        found, lowered = compile_text(probed, [*kernels, *probes])
+        found, lowered = probe({})
     except CompileError as error:
-        if re.search("kernelrig::(probe|of)", str(error)):  # the probe's errors hide the cause
-            _raise_cause(unit, functools.partial(compile_text, text))
-        raise
+        if not _PROBE_ERROR.search(str(error)):
+            raise
+        found, lowered = _probe_again(
+            unit, kernels, probe, functools.partial(compile_text, text), error
+        )
     described = [_parameters(name) for name in lowered[len(kernels) :]]
     by_symbol = {kernel.name: kernel for kernel in found.kernels}
     signatures = []
@@ -118,7 +128,7 @@ def _compile(
     headers: Mapping[str, str],
     text: str,
     expressions: Sequence[str],
-) -> tuple[CodeObject, list[str]]:
+) -> _Compiled:
     try:
         code, lowered = run(unit, text, headers, expressions)
     except CompileError as error:
@@ -132,10 +142,29 @@ def _compile(
     return found, lowered
 
 
-def _raise_cause(unit: Unit, compile_with: Callable[[Sequence[str]], object]) -> None:
-    """Compile without the probe, to learn whether the source or a kernel's name is at fault."""
-    compile_with([])
-    for name, what in _named(unit):
+def _probe_again(
+    unit: Unit,
+    kernels: Sequence[str],
+    probe: Callable[[Mapping[str, str]], _Compiled],
+    compile_with: Callable[[Sequence[str]], _Compiled],
+    error: CompileError,
+) -> _Compiled:
+    """With the kernels' exact types. Or else raise the cause, which the probe's `error` hides."""
+    plain, _ = compile_with([])  # it raises if the source is at fault
+    known = cxx_names.typed_addresses(kernel.name for kernel in plain.kernels)
+    addresses = {name: known[own] for name in kernels if (own := name.removeprefix("::")) in known}
+    if addresses:
+        with contextlib.suppress(CompileError):  # hiprtc takes no cast as a kernel's name
+            return probe(addresses)
+    named = dict.fromkeys([*_named(unit), *((name, "kernel") for name in kernels)])
+    _check_names(unit, sorted(named, key=lambda each: each[0] in addresses), compile_with)
+    raise error
+
+
+def _check_names(
+    unit: Unit, named: Sequence[tuple[str, str]], compile_with: Callable[[Sequence[str]], object]
+) -> None:
+    for name, what in named:
         try:
             compile_with([name if what == "kernel" else f"(decltype(&{name}))0"])
         except CompileError as error:
@@ -143,10 +172,12 @@ def _raise_cause(unit: Unit, compile_with: Callable[[Sequence[str]], object]) ->
             if not candidates:
                 raise unknown(what, name, cxx_text.function_names(unit.snapshot.code)) from None
             reason = re.search(r"error\S*: (.*)", str(error))
+            cure = "Give its namespaces and template arguments; overloads need names of their own."
+            if [(each.name, each.template_parameters) for each in candidates] == [(name, None)]:
+                cure = cxx_names.RENAME_CURE
             raise CompileError(
                 f"{name} does not name exactly one {what}: {reason[1] if reason else error}\n"
-                "Give its namespaces and template arguments; overloads need names of their own. "
-                f"The candidates are:{cxx_names.listed(candidates)}"
+                f"{cure} The candidates are:{cxx_names.listed(candidates)}"
             ) from None
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from kernelrig.compilers import cxx_text
@@ -13,6 +14,8 @@ _NAME = re.compile(r"(?:::)?[A-Za-z_][\w:]* *(?:<(?:(?!//|/\*)[^;#\"\\\n\r])*>)?
 _BRACKETS = re.compile(r"\([^()\[\]{}]*\)|\[[^()\[\]{}]*\]|\{[^()\[\]{}]*\}")
 _HIDDEN_SCOPE = re.compile(r"\(anonymous namespace\)::|_INTERNAL_\w+::")
 _MAX_CANDIDATES = 20
+
+RENAME_CURE = "If a header or the math library has a function of that name, rename yours."
 
 
 def stem(name: str) -> str:
@@ -72,6 +75,20 @@ def plain_name(symbol: str) -> str | None:
     """What the source calls a kernel or variable. None for a template, or a function's static."""
     name = written_name(symbol)
     return name if re.fullmatch(r"[A-Za-z][\w:]*|_[a-z][\w:]*", name) else None
+
+
+def typed_addresses(symbols: Iterable[str]) -> dict[str, str]:
+    """For each plain name that just one of these kernels has, its address with its exact type.
+
+    That tells it from any other function of its name, such as the `tanh` of the math library.
+    """
+    named = [(plain_name(symbol), _HIDDEN_SCOPE.sub("", demangle(symbol))) for symbol in symbols]
+    counts = Counter(name for name, _ in named)
+    return {
+        name: f"static_cast<void (*){text.removeprefix(name)}>(&{name})"
+        for name, text in named
+        if name and name != text and counts[name] == 1
+    }
 
 
 def listed(candidates: Iterable[object]) -> str:

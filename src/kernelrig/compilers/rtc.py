@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kernelrig.compilers.cxx_names import RENAME_CURE
 from kernelrig.errors import CompileError
 
 
@@ -50,8 +51,8 @@ class Rtc:
 
     def _lowered(self, program: object, expression: bytes) -> str:
         status, name = self._invoke("GetLoweredName", program, expression)
-        if status:
-            raise CompileError(f"{expression.decode()} is not a __global__ function")
+        if status:  # also where hiprtc prefers a device function to a kernel of the same name
+            raise CompileError(f"{expression.decode()} is not a __global__ function. {RENAME_CURE}")
         return bytes(name).decode()
 
     def _fetch(self, program: object, what: str) -> bytes:
