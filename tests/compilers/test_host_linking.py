@@ -157,7 +157,7 @@ def test_the_driver_need_not_be_installed_to_link_with_it():
     [
         ("absent", "unknown host function 'absent'"),
         ("twice", r"(?s)exactly one host function.*twice\(int\).*twice\(float\)"),
-        ("kernel", "__global__ function call must be configured"),
+        ("kernel", r"\Akernel is a __global__ function: use p\.launch, with grid= and block=$"),
         ("takes_string", "p.call passes pointers, numbers and plain structs"),
     ],
 )

@@ -37,6 +37,10 @@ _ADDRESS = (
     "{{ return (const void*)({}); }}\n"
 )
 _HOST_ONLY = re.compile(r'<kernel names>\(\d+\): error: identifier "(.*)" is undefined in device')
+_CALLED_KERNEL = re.compile(
+    r"<p\.call>\(\d+\): error: a __global__ function call must be configured\s+"
+    r"return (.*)\(static_cast<kernelrig_"
+)
 _LOWERED = re.compile(r"kernelrig_address_(\d+)\(\s*\)\s*\{[^}]*?\bmov\.[ub]64\s+%\w+, ([\w$]+);")
 
 
@@ -122,6 +126,8 @@ class _Nvcc:
             log = re.sub(r"kernelrig_system_\d+_", lambda link: self._links[link[0]], str(error))
             if host := _HOST_ONLY.match(log):
                 log = f"{host[1]} is not a __global__ function: a host function takes p.call"
+            elif kernel := _CALLED_KERNEL.match(log):
+                log = f"{kernel[1]} is a __global__ function: use p.launch, with grid= and block="
             raise CompileError(missing_headers.advice(log, is_nvcc=True) + log) from None
         lowered = dict(_LOWERED.findall((path / "kernel.ptx").read_text(errors="replace")))
         code = next(path.glob("kernel*.cubin")).read_bytes()
