@@ -28,6 +28,10 @@ Sources = Source | PathLike | Mapping[str, Source | PathLike]
 _LAUNCH_OPTIONS = ("grid", "block", "shared", "cluster", "cooperative", "pdl")
 _ReadyOperand = model.Symbol | model.TensorMap | model.StructValue | model.CallersStream | None
 _MAX_BOX = 256  # of TMA. Triton splits a larger block into several transfers
+_SEQUENCE_CURE = (
+    ": pass a vector or struct with p.struct, as for a dim3: "
+    "p.struct([(axis, 'uint32') for axis in 'xyz'], x=128, y=1, z=1)"
+)
 
 
 @dataclass(frozen=True)
@@ -287,7 +291,8 @@ class Planner:
             raise ArgumentError(f"an integer must fit in 64 bits, got {value!r:.60}")
         if isinstance(value, numbers.Real):
             return model.Number(int(value) if isinstance(value, int) else float(value))
-        raise ArgumentError(f"a kernel cannot be passed {value!r:.60}")
+        cure = _SEQUENCE_CURE if isinstance(value, tuple | list) else ""
+        raise ArgumentError(f"a kernel cannot be passed {value!r:.60}{cure}")
 
 
 def _dimensions(name: str, value: object) -> model.Terms:
