@@ -186,7 +186,7 @@ class Screening:
             self._finish(point, Outcome("compile_error", str(error)))
             return False
         self._errors.passed(point, "tracing")
-        if reason := failed_guard(trace.plan, self._env):
+        if reason := trace.exceeded_limit or failed_guard(trace.plan, self._env):
             self._skip(point, reason)
             return False
         build = Build(trace, self._context.builds.compile)
