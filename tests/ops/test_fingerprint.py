@@ -42,6 +42,7 @@ def managed():
 def make(offset):
     def reference(x, power=8):
         import late
+        x = getattr(np, "float64")(x)
         with managed() as seven:
             return apply(x) ** power * SCALE + TABLE + offset + cached() + package.inner.term()
     return reference
@@ -127,6 +128,23 @@ def test_every_element_of_a_tensor_counts(dtype):
     assert fingerprint(ones) == fingerprint(edited)
     edited[1000] = 2
     assert fingerprint(ones) != fingerprint(edited)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+def test_any_kind_of_tensor_can_be_reached():
+    torch = pytest.importorskip("torch")
+    tensors = [
+        torch.quantize_per_tensor(torch.ones(4), 0.1, 0, torch.qint8),
+        torch.full((4,), 1j).conj().imag,
+        torch.sparse_coo_tensor([[0], [0]], [1.0], (10**6, 10**6)),
+        torch.ones(1).expand(10**12),
+        torch.ones(4, device="meta"),
+        torch.ones(4, 6)[:, 1],
+        torch.ones(4, 6)[:1, 1],
+        torch.ones(0),
+        torch.tensor(1.0),
+    ]
+    assert len({*map(fingerprint, tensors)}) == len(tensors)
 
 
 def test_an_import_from_a_folder_that_the_function_adds_gives_a_warning():

@@ -49,3 +49,11 @@ def test_the_work_that_an_op_declares_gives_its_rates(best):
     timing = problem.best.timing
     assert timing.tflops == pytest.approx(7000 / timing.time_us / 1e6)
     assert timing.gbps == pytest.approx(5000 / timing.time_us / 1e3)
+
+
+def test_a_plan_may_be_made_by_exec(best):
+    op, scope = kr.Op("ones", args={"y": kr.Out("float32", "n")}), {}
+    exec("def filling(p, y): p.fill(y, 1)", scope)
+    op.plan()(scope["filling"])
+    op.reference()(lambda n: [1] * n)
+    assert kr.tune.check(op, {"n": 4}, device=best).problems[0].tally == "1 ok"

@@ -4,6 +4,7 @@ import contextlib
 import dis
 import functools
 import hashlib
+import itertools
 import re
 import sys
 import types
@@ -15,7 +16,6 @@ import numpy as np
 
 from kernelrig._version import VERSION
 from kernelrig.compilers.source import Source
-from kernelrig.memory import frameworks
 from kernelrig.ops.imports import imported_by, is_installed
 from kernelrig.ops.triton import in_user_code
 
@@ -63,6 +63,7 @@ class _Walk:
         self.digest = hashlib.sha256()
         self.visited: list[object] = []  # held, so that no id is reused
         self._seen: dict[object, int] = {}
+        self._passed_modules: list[types.ModuleType] = []
         self._folder = str(folder or "")
         self.add(value, (), None)
         self._add_indirect_attributes()
@@ -70,12 +71,12 @@ class _Walk:
     def _add_indirect_attributes(self) -> None:
         """A module may be passed to another function, which looks into it, or to `getattr`."""
         added: set[tuple[int, str]] = set()
-        while True:
+        while self._passed_modules:
             codes = (each for each in self.visited if isinstance(each, types.CodeType))
             names = {name for code in codes for name in code.co_names}
             found = {
                 (id(module), name): attribute
-                for module in filter(is_users, self.visited)
+                for module in self._passed_modules
                 for name, attribute in vars(module).items()
                 if name in names or ("getattr" in names and isinstance(attribute, _CALLED))
                 if (id(module), name) not in added and not name.startswith("__")
@@ -117,6 +118,7 @@ class _Walk:
         else:
             names = tuple(name for code in _nested(value.__code__) for name in code.co_names)
             members, home = _reached(value), home or _package(value.__module__)
+            self._passed_modules += _passed_modules(value)
         self._write(f"{type(value).__name__} of {len(members)}")
         for member in members:
             self.add(member, names, home)
@@ -145,6 +147,16 @@ def _reached(function: types.FunctionType) -> list[object]:
         with contextlib.suppress(ValueError):  # not yet assigned
             found.append(cell.cell_contents)
     return [*found, *imported_by(codes, function.__globals__.get("__package__"))]
+
+
+def _passed_modules(function: types.FunctionType) -> Iterator[Any]:
+    """The user's modules that it uses as values, and not just to look up an attribute."""
+    for code in _nested(function.__code__):
+        steps = (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+        for step, following in itertools.pairwise(steps):
+            value = function.__globals__.get(step.argval) if step.opname in _GLOBAL_LOADS else None
+            if is_users(value) and following.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+                yield value
 
 
 def _program(code: types.CodeType) -> tuple[object, ...]:
@@ -178,7 +190,7 @@ def _members(value: object, names: tuple[str, ...], home: str | None) -> list[ob
             return [value.__name__, *(vars(value).get(name) for name in names if is_open)]
     if (parts := in_user_code.hashed_parts(value)) is not None:
         return parts
-    if frameworks.framework_of(type(value)) is frameworks.TORCH:
+    if _is_plain_tensor(value):
         return _tensor_contents(value)
     owner = sys.modules.get((value if isinstance(value, type) else type(value)).__module__)
     if owner is None or is_users(owner) or isinstance(value, types.SimpleNamespace):
@@ -197,10 +209,17 @@ def _members(value: object, names: tuple[str, ...], home: str | None) -> list[ob
     return [getattr(value, "__wrapped__", None), re.sub(r" at 0x\w+", "", repr(value)), *users]
 
 
+def _is_plain_tensor(value: Any) -> bool:
+    """A torch tensor whose elements all lie in its memory, as they are."""
+    torch = sys.modules.get("torch")
+    if torch is None or type(value) not in (torch.Tensor, torch.nn.Parameter):
+        return False
+    is_special = value.is_meta or value.is_quantized or value.is_nested
+    return not is_special and value.layout == torch.strided and all(value.stride())
+
+
 def _tensor_contents(tensor: Any) -> list[object]:
     """Its `repr` leaves out the middle of a long tensor, and all but four digits."""
-    if tensor.is_meta:
-        return [repr(tensor)]
-    dense = tensor.detach().cpu().to_dense().resolve_conj()
-    exact = dense.float() if dense.is_floating_point() and dense.element_size() < 4 else dense
-    return [str(tensor.dtype), exact.numpy()]
+    flat = tensor.detach().cpu().resolve_conj().resolve_neg().flatten().contiguous()
+    contents = flat[:, None].view(sys.modules["torch"].uint8).numpy()
+    return [str(tensor.dtype), tuple(tensor.shape), contents]

@@ -84,6 +84,7 @@ class OpTarget:
 def _fingerprint_of(algorithm: Algorithm) -> dict[str, str]:
     """Its key names what made it, as no other version's can be compared with it."""
     function = algorithm.function.function
-    if not algorithm.is_plan or getattr(function, "__module__", "").startswith("kernelrig."):
+    is_built_in = str(getattr(function, "__module__", None)).startswith("kernelrig.")
+    if is_built_in or not algorithm.is_plan:
         return {}
     return {f"the function, under {MAKER}": fingerprint(function, folder=algorithm.folder)}
