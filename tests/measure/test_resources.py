@@ -46,7 +46,9 @@ def test_every_built_candidate_lists_what_it_launches(device):
         "too large": ("skipped", ["stage", "twice"]),
         "wild": ("crashed", ["stage", "wild", "twice"]),
     }
-    assert {each.kernels[0].shared_nbytes for each in problem.candidates} == {1024}
+    # OpenCL's figure includes what the runtime needs for itself: with NVIDIA's, four bytes.
+    own = 4 if device.info.arch.startswith("NVIDIA CUDA/") else 0
+    assert {each.kernels[0].shared_nbytes for each in problem.candidates} == {1024 + own}
 
 
 def test_they_reach_the_file_the_json_the_csv_and_the_tables(best, tmp_path):

@@ -174,6 +174,10 @@ class OpenCLBackend:
         self._profiled: list[tuple[str, Any]] | None = None
 
     def allocate(self, nbytes: int) -> Allocation:
+        if nbytes > self.info.memory_nbytes:  # NVIDIA's runtime would fail only at the first use
+            raise DeviceMemoryError(
+                f"{self.info.id}: allocating {nbytes} bytes: it has {self.info.memory_nbytes}"
+            )
         with _translated(f"{self.info.id}: allocating {nbytes} bytes"):
             buffer = self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, nbytes)
         return Allocation(buffer, 0, nbytes)

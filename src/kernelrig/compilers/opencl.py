@@ -71,7 +71,8 @@ def _program(unit: Unit, text: str, headers: Mapping[str, str], option: str) -> 
             opencl.build(program, options)
         except cl.Error as error:
             log = program.get_build_info(context.devices[0], cl.program_build_info.LOG)
-            errors = _errors_in(log) or str(error)
+            files = {"<kernel>": text} | {f"{folder}/{n}": each for n, each in headers.items()}
+            errors = _with_users_lines(_errors_in(log), files) or str(error)
             clash = macro_clashes.advice(unit.snapshot, unit.defines, unit.kernels, errors)
             raise CompileError(missing_headers.advice(errors) + clash + errors) from None
     return program
@@ -80,6 +81,19 @@ def _program(unit: Unit, text: str, headers: Mapping[str, str], option: str) -> 
 def _errors_in(log: str) -> str:
     """The log without the progress lines of Intel's runtime."""
     return re.sub(r"(?m)^(Compilation|Linking) (started|done|failed)\n?", "", log).strip()
+
+
+def _with_users_lines(log: str, files: Mapping[str, str]) -> str:
+    """NVIDIA's compiler ignores `#line`, and names places in the `files` that it was given."""
+
+    def located(place: re.Match[str]) -> str:
+        before = files[place[1]].split("\n")[: int(place[2]) - 1]
+        for distance, line in enumerate(reversed(before)):
+            if directive := re.fullmatch(r'#line (\d+) "(.*)"', line):
+                return f"{directive[2]}:{int(directive[1]) + distance}"
+        return place[0]
+
+    return re.sub(rf"({'|'.join(map(re.escape, files))}):(\d+)", located, log)
 
 
 def _unresolved(kernel: Any, index: int) -> Parameter:
