@@ -53,6 +53,7 @@ def test_it_launches_on_torchs_current_stream(gpu, torch, module, how):
         "wrapped": lambda: module["add"](gpu.array(x), gpu.array(y), 1, **ALL),
         "explicit": lambda: module["add"](x, y, 1, **ALL, stream=side),
     }[how]
+    torch.cuda.synchronize()  # the zeros are written on another stream than `side`
     launch()
     torch.cuda.synchronize()
     module["spin"](LONG, x, grid=1, block=1, stream=side.cuda_stream)
