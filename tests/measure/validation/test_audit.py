@@ -218,3 +218,11 @@ def test_a_failure_on_ties_is_a_warning(best):
 def test_a_right_kernel_gets_no_warning(best, body, reference):
     found = checked(best, op_of(f"{EACH} {body};", reference))
     assert (found.status, found.warnings) == ("ok", ())
+
+
+@pytest.mark.parametrize(("limit", "warnings"), [("1e30f", 0), ("50.f", 1)])
+def test_only_the_overflow_of_a_reference_on_the_gpu_is_left_out(cuda, torch, limit, warnings):
+    op = op_of(f"{EACH} y[i] = exp(fmin(x[i], {limit}));", lambda x: np.exp(x))
+    op.reference(on="torch")(lambda x: x.exp())
+    found = checked(cuda, op)
+    assert (found.status, len(found.warnings)) == ("ok", warnings)

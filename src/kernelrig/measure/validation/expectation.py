@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,8 +28,16 @@ def by_name(returned: Any, names: Sequence[str], optional: Sequence[str]) -> dic
     raise ArgumentError(f"the reference must return {', '.join(names)}, got {got}")
 
 
+@dataclass(frozen=True)
+class MaskedTensor:
+    """A masked array whose `values` stay on the device. Those that are masked are 0."""
+
+    values: Any
+    mask: HostArray
+
+
 def converted(name: str, layout: ArrayLayout, result: Any, *, mask_overflow: bool) -> Any:
-    """A NumPy array of the type that is stored; or a torch tensor, if it is on the device already.
+    """A NumPy array of the type that is stored; or a tensor, perhaps masked, on the device.
 
     A masked element may hold anything. With no `result`, all are masked.
     """
@@ -41,7 +50,9 @@ def converted(name: str, layout: ArrayLayout, result: Any, *, mask_overflow: boo
         is_ready = result.is_cuda and tuple(result.shape) == layout.shape
         if result.is_floating_point() and result.element_size() < 4:
             result = result.float() if mask_overflow or not is_ready else result
-        if is_ready and not (mask_overflow and not (result.abs() <= limit).all()):
+        if is_ready:
+            if mask_overflow and (mask := ~(result.abs() <= limit)).any():
+                return MaskedTensor(result.masked_fill(mask, 0), mask.cpu().numpy())
             return result
         result = result.cpu().resolve_conj().numpy()
     array, mask = np.asarray(result), np.ma.getmask(result)

@@ -85,10 +85,10 @@ class Fixture:
             results = answers or self._timed(lambda: self._results(on, inputs))
             for index, spec in enumerate(self.written):
                 self._expect(index, spec.name, results[spec.name], reference)
-            self.is_all_masked = all(map(_is_all_masked, results.values()))
+        self.is_all_masked = all(map(_is_all_masked, results.values()))
         on_host = all(isinstance(result, np.ndarray) for result in results.values())
-        fits = sum(result.nbytes for result in results.values()) < _MAX_KEPT_NBYTES
-        self.answers = results if on_host and fits else None
+        is_kept = on_host and sum(result.nbytes for result in results.values()) < _MAX_KEPT_NBYTES
+        self.answers = results if is_kept else None
         self._checksums = self._sums()
 
     def with_data(
@@ -228,6 +228,8 @@ class Fixture:
 
     def _expect(self, index: int, name: str, result: Any, reference: Reference | None) -> None:
         layout, mask = self.layouts[name], np.ma.getmask(result)
+        if isinstance(result, expectation.MaskedTensor):
+            result, mask = result.values, result.mask
         stored, count = expected_type(layout.dtype), extent(layout.shape, layout.strides)
         if isinstance(result, np.ndarray):
             result = np.asarray(result)  # its masked elements are 0
@@ -244,8 +246,8 @@ class Fixture:
             )
         if count > layout.size or mask.any():
             lanes = lanes_of(layout.dtype)  # the kernel reads a byte for each
-            kinds = np.where(mask, _MASKED, _COMPARED) * (0x0101 if lanes == 2 else 1)
-            kinds = np.broadcast_to(kinds.astype(f"u{lanes}"), layout.shape)
+            kinds = np.asarray(mask, f"u{lanes}") + _COMPARED  # and so _MASKED where it is set
+            kinds = np.broadcast_to(kinds * (0x0101 if lanes == 2 else 1), layout.shape)
             self.used[name] = self._upload(f"used{index}", kinds, layout)
         largest = max((self.layouts[each].size for each in self.originals), default=0)
         self.tolerances[name] = tolerance_for(
@@ -265,4 +267,4 @@ class Fixture:
 
 
 def _is_all_masked(result: Any) -> bool:
-    return bool(np.ma.is_masked(result) and result.mask.all())
+    return isinstance(result, np.ma.MaskedArray) and bool(np.ma.getmask(result).all())
