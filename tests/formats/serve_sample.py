@@ -35,10 +35,17 @@ def check_shift(device, shift):
     assert not shift.supports(device.array(x), device.array(bias), -2.0)
 
 
-CHECKS = {"weigh": check_weigh, "clamp": check_clamp, "shift": check_shift}
+def check_add31(device, add31):
+    for m, n in [(100, 256), (70, 132)]:
+        x = np.arange(m * n, dtype="float32").reshape(m, n)
+        np.testing.assert_array_equal(add31(device.array(x)).numpy(), x + 31)
+    assert not add31.supports(device.zeros((100, 255), "float32"))
+
+
+CHECKS = {"weigh": check_weigh, "clamp": check_clamp, "shift": check_shift, "add31": check_add31}
 
 if __name__ == "__main__":
-    device, lib = kr.device(sys.argv[1]), kr.load(sys.argv[2])
+    device, lib = kr.device(sys.argv[1]), kr.load(sys.argv[2], host_code=True)
     try:
         (name,) = (name for name in CHECKS if hasattr(lib, name))
         CHECKS[name](device, lib[name])

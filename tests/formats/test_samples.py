@@ -20,6 +20,8 @@ from kernelrig.tune.storage.store import Store
 
 SAMPLES = Path(__file__).with_name("samples")
 FULL = ["format1_cuda", "format1_opencl"]
+FORMAT2 = ["format2_cuda", "format2_opencl"]
+NEEDS_A_GPU = {"compiled launches", "host calls", "launch attributes"}
 
 
 @pytest.fixture
@@ -37,7 +39,7 @@ def shipped(results):
 
 
 @pytest.mark.filterwarnings("ignore:.*tuned with an older")
-@pytest.mark.parametrize("name", [*FULL, "format2_opencl"])
+@pytest.mark.parametrize("name", [*FULL, *FORMAT2])
 def test_results_ship_the_very_bundle_that_their_release_shipped(copy_of, name):
     results = copy_of(f"{name}.db")
     assert shipped(results).read_bytes() == (SAMPLES / f"{name}.krig").read_bytes()
@@ -84,7 +86,7 @@ def test_the_recorded_fault_still_limits_its_variant(copy_of, name):
     "name",
     [
         *(f"{name}{ending}" for name in FULL for ending in (".krig", "_values.db")),
-        "format2_opencl.krig",
+        *(f"{name}.krig" for name in FORMAT2),
     ],
 )
 def test_a_bundle_serves_where_it_has_code(device, copy_of, name):
@@ -107,11 +109,29 @@ def test_booleans_and_infinities_that_format_1_wrote_come_back(copy_of, name):
     assert {type(each.config["UNUSED"]) for each in problems[0].candidates} == {bool}
 
 
+def features_of(results):
+    in_results = {name for (name,) in query(results, "SELECT * FROM features")}
+    data = (SAMPLES / results.name).with_suffix(".krig").read_bytes()
+    return in_results | _features.used_by(bundle.decode(data, ""))
+
+
 def test_the_sample_of_format_2_has_every_feature_that_needs_no_gpu(copy_of):
     results = copy_of("format2_opencl.db")
-    in_results = {name for (name,) in query(results, "SELECT * FROM features")}
-    in_bundle = _features.used_by(bundle.decode((SAMPLES / "format2_opencl.krig").read_bytes(), ""))
-    needs_a_gpu = {"compiled launches", "host calls", "launch attributes"}
-    assert in_results | in_bundle == _features.KNOWN - needs_a_gpu
+    assert features_of(results) == _features.KNOWN - NEEDS_A_GPU
     (tuned,) = kr.tune.load_results(results).ranges
     assert (tuned.size, tuned.first, tuned.last) == ("rows", 1, 4)
+
+
+def test_the_cuda_sample_of_format_2_has_the_other_features(copy_of):
+    assert features_of(copy_of("format2_cuda.db")) >= NEEDS_A_GPU
+    sample = bundle.decode((SAMPLES / "format2_cuda.krig").read_bytes(), "")
+    (entry,) = sample.ops
+    (variant,) = entry.variants
+    call, cooperative, dependent, in_clusters, with_scratch = variant.plan.steps
+    assert call.args[-1] == model.CallersStream()
+    assert cooperative.cooperative
+    assert dependent.pdl
+    assert in_clusters.cluster == (2, 1, 1)
+    assert sample.binaries[variant.binaries[in_clusters.binary]].launch.tiles
+    assert sample.binaries[variant.binaries[with_scratch.binary]].launch.scratch_nbytes
+    assert entry.rows[0].baseline_speedup > 1
