@@ -9,6 +9,14 @@
 #ifdef __OPENCL_VERSION__
 #define ELEMENTWISE static inline float
 ELEMENTWISE times_sigmoid(float x, float of) { return x / (1.0f + exp(-of)); }
+#elif defined(T_bfloat16) && __CUDA_ARCH__ >= 750
+#define ELEMENTWISE static __device__ __forceinline__ float
+// One special-function instruction in place of two. Its 11 bits are more than bfloat16 keeps.
+ELEMENTWISE times_sigmoid(float x, float of) {
+    float tanh;
+    asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(0.5f * of));
+    return 0.5f * x * (1.0f + tanh);
+}
 #else
 #define ELEMENTWISE static __device__ __forceinline__ float
 ELEMENTWISE times_sigmoid(float x, float of) { return __fdividef(x, 1.0f + __expf(-of)); }

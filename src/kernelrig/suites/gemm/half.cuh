@@ -34,10 +34,13 @@ struct Operand { unsigned char bits; };  // float8_e4m3fn
 struct Alpha {
     const float *of_rows, *of_columns;
     long long row_stride, column_stride;
+
+    __device__ float of_row(unsigned row) const { return of_rows[row * row_stride]; }
+    __device__ float of_column(unsigned column) const { return of_columns[column * column_stride]; }
 };
 
 __device__ inline float alpha_at(const Alpha& alpha, unsigned row, unsigned column) {
-    return alpha.of_rows[row * alpha.row_stride] * alpha.of_columns[column * alpha.column_stride];
+    return alpha.of_row(row) * alpha.of_column(column);
 }
 
 #else

@@ -12,6 +12,7 @@
 #include "activation.h"
 #include "half.cuh"
 #include "sm90.cuh"
+#include "tile_order.cuh"
 #include "wgmma.cuh"
 
 constexpr int BLOCK_K = 8 * PIECE;                // the widest swizzle
@@ -83,10 +84,9 @@ struct Tile {
     int batch, row, column;
 };
 
-// Which tiles this block takes. Clusters move down the columns of a band of rows, so that the
-// tiles in progress form a rough square and share their operands in the L2 cache.
+// Which tiles this block takes.
 struct Schedule {
-    static constexpr int HEIGHT = CLUSTER * BLOCK_M, BAND = 2048 / HEIGHT;
+    static constexpr int HEIGHT = CLUSTER * BLOCK_M;
 
     int rows, columns, count;  // of a cluster's HEIGHT x BLOCK_N pieces of d
 
@@ -96,11 +96,9 @@ struct Schedule {
     template <typename Visit>
     __device__ void for_each_tile(Visit visit) const {
         for (int index = blockIdx.x / CLUSTER; index < count; index += gridDim.x / CLUSTER) {
-            const int batch = index / (rows * columns), in_batch = index % (rows * columns);
-            const int top = in_batch / (BAND * columns) * BAND, in_band = in_batch - top * columns;
-            const int height = min(BAND, rows - top);
-            const int row = (top + in_band % height) * HEIGHT + blockIdx.x % CLUSTER * BLOCK_M;
-            visit(Tile{batch, row, in_band / height * BLOCK_N});
+            const TilePlace place = tile_place<2048 / HEIGHT>(index, rows, columns);
+            const int row = place.row * HEIGHT + blockIdx.x % CLUSTER * BLOCK_M;
+            visit(Tile{place.batch, row, place.column * BLOCK_N});
         }
     }
 };
@@ -138,15 +136,15 @@ __device__ void multiply(Sums (&sums)[SLABS], Shared& shared, RingPosition& ring
         shared.full[ring.stage].wait(ring.parity);
 #pragma unroll
         for (int slab = 0; slab < SLABS; ++slab) {
-            wgmma_claim(of_stage);
+            wgmma_claim<BLOCK_N>(of_stage);
             wgmma_begin();
 #pragma unroll
             for (int step = 0; step < BLOCK_K; step += 2 * PIECE)
-                wgmma(of_stage, stage.a.descriptor(top + 64 * slab, step),
-                      stage.b.descriptor(0, step), step > 0);
+                wgmma<BLOCK_N>(of_stage, stage.a.descriptor(top + 64 * slab, step),
+                               stage.b.descriptor(0, step), step > 0);
             wgmma_commit();
             wgmma_wait<0>();
-            wgmma_claim(of_stage);
+            wgmma_claim<BLOCK_N>(of_stage);
             if (slab == SLABS - 1 && lane < CLUSTER) shared.empty[ring.stage].arrive_in(lane);
 #pragma unroll
             for (int i = 0; i < BLOCK_N / 2; ++i) sums[slab][i] += of_stage[i];
@@ -169,8 +167,8 @@ __device__ void multiply(Sums (&sums)[SLABS], Shared& shared, RingPosition& ring
         for (int step = 0; step < BLOCK_K; step += 2 * PIECE)
 #pragma unroll
             for (int slab = 0; slab < SLABS; ++slab)
-                wgmma(sums[slab], stage.a.descriptor(top + 64 * slab, step),
-                      stage.b.descriptor(0, step), k0 > 0 || step > 0);
+                wgmma<BLOCK_N>(sums[slab], stage.a.descriptor(top + 64 * slab, step),
+                               stage.b.descriptor(0, step), k0 > 0 || step > 0);
         wgmma_commit();
         wgmma_wait<1>();
         if (k0 > 0 && lane < CLUSTER) shared.empty[previous].arrive_in(lane);
@@ -179,7 +177,7 @@ __device__ void multiply(Sums (&sums)[SLABS], Shared& shared, RingPosition& ring
     wgmma_wait<0>();
     if (lane < CLUSTER) shared.empty[previous].arrive_in(lane);
 #pragma unroll
-    for (Sums& slab : sums) wgmma_claim(slab);
+    for (Sums& slab : sums) wgmma_claim<BLOCK_N>(slab);
 }
 
 #endif
@@ -192,19 +190,50 @@ __device__ int column_of(Tile corner, int i) {
     return corner.column + i / 4 * 8 + int(threadIdx.x % 32) % 4 * 2 + i % 2;
 }
 
-// sums = alpha * sums + beta * c. Those beyond the edge are never stored, so any valid element will
-// do for them.
-__device__ void scale(Sums& sums, Tile corner, const Alpha& alpha, float beta, const Matrices& c,
-                      int m, int n) {
-    const auto row = [&](int i) { return min(row_of(corner, i), m - 1); };
-    const auto column = [&](int i) { return min(column_of(corner, i), n - 1); };
+// Turns sums into alpha * sums + beta * c. What all of a tile's rows share is read before it is
+// multiplied. Sums beyond the edge are never stored, so any valid element will do for them.
+struct Epilogue {
+    const Alpha& alpha;
+    const float beta;
+    const Matrices& c;
+    const int m, n;
+    ColumnValues<Half, BLOCK_N> bias = {};
+#if SCALED
+    ColumnValues<float, BLOCK_N> scales = {};
+#endif
+
+    __device__ void prepare(Tile tile) {
+        const auto column = [&](int i) { return min(tile.column + i, n - 1); };
+        if (beta != 0 && c.row_stride == 0)
+            bias.fill([&](int i) { return c(tile.batch, 0, column(i)); });
+#if SCALED
+        scales.fill([&](int i) { return alpha.of_column(column(i)); });
+#endif
+    }
+
+    __device__ void apply(Sums& sums, Tile corner) const {
+        const auto row = [&](int i) { return min(row_of(corner, i), m - 1); };
 #pragma unroll
-    for (int i = 0; i < BLOCK_N / 2; ++i) sums[i] *= alpha_at(alpha, row(i), column(i));
-    if (beta == 0) return;
+        for (int i = 0; i < BLOCK_N / 2; ++i) {
+#if SCALED
+            sums[i] *= alpha.of_row(row(i)) * scales[i];
+#else
+            sums[i] *= alpha;
+#endif
+        }
+        if (beta == 0) return;
+        if (c.row_stride == 0) {
 #pragma unroll
-    for (int i = 0; i < BLOCK_N / 2; ++i)
-        sums[i] += beta * float(c(corner.batch, row(i), column(i)));
-}
+            for (int i = 0; i < BLOCK_N / 2; ++i) sums[i] += beta * bias[i];
+            return;
+        }
+#pragma unroll
+        for (int i = 0; i < BLOCK_N / 2; ++i) {
+            if (i % 32 == 0 && corner.column + 2 * i >= n) break;  // and so few loads are pending
+            sums[i] += beta * float(c(corner.batch, row(i), min(column_of(corner, i), n - 1)));
+        }
+    }
+};
 
 #if UNALIGNED
 
@@ -267,13 +296,16 @@ hopper_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorM
     // The shuffle shows the compiler that a warp's lanes agree, which wgmma's operands must.
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
 
+    if (threadIdx.x == CONSUMERS * 128) a.prefetch(), b.prefetch();
+#if !UNALIGNED
+    if (threadIdx.x == 32) d.prefetch();
+#endif
     if (threadIdx.x < STAGES) {
         shared.full[threadIdx.x].init(1);
         shared.empty[threadIdx.x].init(CLUSTER * CONSUMERS * 4);
     }
     __syncthreads();
-    cluster_arrive();
-    cluster_wait();
+    if (CLUSTER > 1) cluster_arrive(), cluster_wait();
 
     // Three warpgroups start with 168 registers a thread; the producer's hands most of its over.
     if (warp >= CONSUMERS * 4) {
@@ -285,13 +317,15 @@ hopper_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorM
         RingPosition ring;
         [[maybe_unused]] int turn = 0;
         Sums sums[SLABS];
+        Epilogue epilogue{alpha, beta, c, m, n};
         schedule.for_each_tile([&](Tile tile) {
+            epilogue.prepare(tile);
             multiply(sums, shared, ring, top, k);
 #pragma unroll
             for (int slab = 0; slab < SLABS; ++slab) {
                 Tile corner = tile;
                 corner.row += top + 64 * slab + warp % 4 * 16;
-                scale(sums[slab], corner, alpha, beta, c, m, n);
+                epilogue.apply(sums[slab], corner);
 #if UNALIGNED
                 store(sums[slab], corner, d, m, n);
 #else
@@ -302,6 +336,5 @@ hopper_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorM
         wait_for_stores<0>();
     }
     // A block's shared memory must outlive its neighbours' last arrivals at its barriers.
-    cluster_arrive();
-    cluster_wait();
+    if (CLUSTER > 1) cluster_arrive(), cluster_wait();
 }

@@ -68,6 +68,9 @@ __device__ inline void send(float4 value, float* slot, Barrier& barrier, int ran
 struct alignas(64) TensorMap {
     unsigned char opaque[128];
 
+    // Fetches the map itself, which the first copy would otherwise wait for.
+    __device__ void prefetch() const { asm volatile("prefetch.tensormap [%0];" :: "l"(this)); }
+
     __device__ void load(void* box, int x, int y, int z, Barrier& barrier) const {
         asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
                      " [%0], [%1, {%2, %3, %4}], [%5];"

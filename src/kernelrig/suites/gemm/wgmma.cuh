@@ -1,39 +1,10 @@
-// Hopper's warpgroup matrix product for 64 x BLOCK_N and 32 bytes of k, with both operands in
-// shared memory. BLOCK_N is a multiple of 32, up to 256.
+// Hopper's warpgroup matrix product for 64 x WIDTH and 32 bytes of k, with both operands in shared
+// memory. WIDTH is a multiple of 8, up to 256.
 #pragma once
 
 #include "half.cuh"
+#include "wgmma_widths.h"
 
-// The instruction names each of its BLOCK_N / 2 accumulators, so the lists are built by macros.
-#define SLOTS_32 "%3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18"
-#define SLOTS_64 SLOTS_32 ", %19, %20, %21, %22, %23, %24, %25, %26," \
-    " %27, %28, %29, %30, %31, %32, %33, %34"
-#define SLOTS_96 SLOTS_64 ", %35, %36, %37, %38, %39, %40, %41, %42," \
-    " %43, %44, %45, %46, %47, %48, %49, %50"
-#define SLOTS_128 SLOTS_96 ", %51, %52, %53, %54, %55, %56, %57, %58," \
-    " %59, %60, %61, %62, %63, %64, %65, %66"
-#define SLOTS_160 SLOTS_128 ", %67, %68, %69, %70, %71, %72, %73, %74," \
-    " %75, %76, %77, %78, %79, %80, %81, %82"
-#define SLOTS_192 SLOTS_160 ", %83, %84, %85, %86, %87, %88, %89, %90," \
-    " %91, %92, %93, %94, %95, %96, %97, %98"
-#define SLOTS_224 SLOTS_192 ", %99, %100, %101, %102, %103, %104, %105, %106," \
-    " %107, %108, %109, %110, %111, %112, %113, %114"
-#define SLOTS_256 SLOTS_224 ", %115, %116, %117, %118, %119, %120, %121, %122," \
-    " %123, %124, %125, %126, %127, %128, %129, %130"
-
-#define FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define SIXTEEN(i) FOUR(i), FOUR(i + 4), FOUR(i + 8), FOUR(i + 12)
-#define SUMS_32 SIXTEEN(0)
-#define SUMS_64 SUMS_32, SIXTEEN(16)
-#define SUMS_96 SUMS_64, SIXTEEN(32)
-#define SUMS_128 SUMS_96, SIXTEEN(48)
-#define SUMS_160 SUMS_128, SIXTEEN(64)
-#define SUMS_192 SUMS_160, SIXTEEN(80)
-#define SUMS_224 SUMS_192, SIXTEEN(96)
-#define SUMS_256 SUMS_224, SIXTEEN(112)
-
-#define PASTE(prefix, suffix) prefix##suffix
-#define FOR_WIDTH(list, width) PASTE(list, width)
 #define QUOTE(text) #text
 #define TEXT(macro) QUOTE(macro)
 
@@ -54,16 +25,24 @@ __device__ unsigned long long matrix_descriptor(unsigned address, int panel_nbyt
            mode << 62;
 }
 
+#define SLOTS(a, b, c, d) ", %" #a ", %" #b ", %" #c ", %" #d
+#define SUMS(a, b, c, d) , "+f"(sums[a - 3]), "+f"(sums[b - 3]), "+f"(sums[c - 3]), "+f"(sums[d - 3])
+
+// The inputs are listed as outputs so that their numbers do not depend on the width.
+#define WGMMA(width)                                                                            \
+    if constexpr (WIDTH == width)                                                               \
+        asm volatile("{ .reg .pred accumulate;\n"                                               \
+                     "setp.ne.b32 accumulate, %2, 0;\n"                                         \
+                     "wgmma.mma_async.sync.aligned.m64n" #width PTX_K ".f32." PTX_OPERANDS      \
+                     " {%3, %4, %5, %6" MORE_##width(SLOTS) "}, %0, %1, accumulate, 1, 1"       \
+                     TRANSPOSES "; }"                                                           \
+                     : "+l"(a), "+l"(b), "+r"(accumulate) SUMS(3, 4, 5, 6) MORE_##width(SUMS));
+
 // Starts sums = a @ b, or sums += a @ b. Lane l of warp w holds, in sums[4 * j + 2 * h + e],
 // row 16 * w + 8 * h + l / 4 and column 8 * j + 2 * (l % 4) + e.
-__device__ inline void wgmma(float (&sums)[BLOCK_N / 2], unsigned long long a,
-                             unsigned long long b, int accumulate) {
-    // The inputs are listed as outputs so that their numbers do not depend on the width.
-    asm volatile("{ .reg .pred accumulate;\n"
-                 "setp.ne.b32 accumulate, %2, 0;\n"
-                 "wgmma.mma_async.sync.aligned.m64n" TEXT(BLOCK_N) PTX_K ".f32." PTX_OPERANDS
-                 " {" FOR_WIDTH(SLOTS_, BLOCK_N) "}, %0, %1, accumulate, 1, 1" TRANSPOSES "; }"
-                 : "+l"(a), "+l"(b), "+r"(accumulate), FOR_WIDTH(SUMS_, BLOCK_N));
+template <int WIDTH>
+__device__ void wgmma(float* sums, unsigned long long a, unsigned long long b, int accumulate) {
+    FOR_EACH_WIDTH(WGMMA)
 }
 
 // A group of wgmma calls stands between these two.
@@ -79,6 +58,26 @@ __device__ void wgmma_wait() {
 }
 
 // Keeps the compiler from moving reads of `sums` above the wait that completes them.
-__device__ inline void wgmma_claim(float (&sums)[BLOCK_N / 2]) {
-    asm volatile("" : FOR_WIDTH(SUMS_, BLOCK_N));
+template <int WIDTH>
+__device__ void wgmma_claim(float* sums) {
+#pragma unroll
+    for (int i = 0; i < WIDTH / 2; ++i) asm volatile("" : "+f"(sums[i]));
 }
+
+// A value for each of WIDTH columns, dealt out among a warp's lanes. Read before a tile is
+// multiplied, it takes few registers, and its latency is hidden.
+template <typename Value, int WIDTH>
+struct ColumnValues {
+    Value values[cdiv(WIDTH, 32)];
+
+    template <typename Read>
+    __device__ void fill(Read read) {
+#pragma unroll
+        for (int i = 0; i < cdiv(WIDTH, 32); ++i) values[i] = read(32 * i + int(threadIdx.x % 32));
+    }
+
+    // The one that goes with sums[i]. The whole warp must ask.
+    __device__ float operator[](int i) const {
+        return __shfl_sync(~0u, float(values[i / 16]), i / 4 % 4 * 8 + threadIdx.x % 4 * 2 + i % 2);
+    }
+};
