@@ -1,5 +1,6 @@
 """nvcc needs no GPU."""
 
+import io
 import subprocess
 import sys
 import time
@@ -7,8 +8,11 @@ import time
 import psutil
 import pytest
 import toolchains
+from elftools.elf.elffile import ELFFile
+from msgspec.structs import replace
 
 import kernelrig as kr
+from kernelrig.abi import tools
 from kernelrig.compilers import cache, nvcc, progress, registry, snapshot
 from kernelrig.compilers.unit import Unit, macros
 
@@ -57,6 +61,28 @@ def test_it_runs_what_nvrtc_runs(cuda):
 def test_the_same_source_gives_the_same_binary():
     same = unit("namespace { __device__ int n; __global__ void k() { n++; } }", "k")
     assert nvcc.build(same) == nvcc.build(same)
+
+
+def machine_code(cubin):
+    """The instructions, and the constant bank through which they reach variables."""
+    sections = ELFFile(io.BytesIO(cubin)).iter_sections()
+    return {s.name: s.data() for s in sections if s.name.startswith((".text.", ".nv.constant"))}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("functions", [(), ("launch",)])
+def test_the_machine_code_is_that_of_plain_nvcc(tmp_path, functions):
+    text = """
+        #include <cstdio>
+        __device__ int calls;
+        template <int I> __global__ void k(float* y) { printf("%d %f", calls++, y[I]); }
+        void launch(float* y) { k<2><<<1, 1>>>(y); }
+        """
+    (tmp_path / "k.cu").write_text(text)
+    command = [tools.require("nvcc"), "--cubin", "-arch=sm_90a", "k.cu"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    ours = cache.build(replace(unit(text, "k<2>"), functions=functions))
+    assert machine_code(ours.code) == machine_code((tmp_path / "k.cubin").read_bytes())
 
 
 def test_each_compiler_has_its_own_version_and_time_limit():

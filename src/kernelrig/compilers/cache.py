@@ -11,7 +11,7 @@ from kernelrig.abi.signature import Binary, digest_of
 from kernelrig.compilers import progress, registry, system_files
 from kernelrig.compilers.unit import Unit
 
-FORMAT = 2  # raise it whenever the same unit would give another Binary
+FORMAT = 3  # raise it whenever the same unit would give another Binary
 _CHECKSUM_NBYTES = 32
 
 

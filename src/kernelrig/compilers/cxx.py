@@ -205,7 +205,7 @@ def variables(
 
 
 def _parameters(lowered: str) -> list[Parameter]:
-    listed = re.fullmatch(r"kernelrig::probe<kernelrig::list<(.*)> ?>", cxx_names.demangle(lowered))
+    listed = re.search(r"kernelrig::probe<kernelrig::list<(.*)> ?>", cxx_names.demangle(lowered))
     if listed is None:
         raise CompileError(f"cannot read the parameter types in {lowered}")
     parameters = []

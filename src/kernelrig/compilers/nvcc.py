@@ -31,17 +31,16 @@ _VERSIONS = """#include <cuda_runtime_api.h>
 #include <cuda/version>
 kernelrig_versions runtime CUDART_VERSION, CCCL CCCL_VERSION, host compiler __VERSION__
 """
-# nvcc has no call that gives a lowered name, but the PTX of such a function spells it out.
-_ADDRESS = (
-    'extern "C" __device__ __attribute__((used)) const void* kernelrig_address_{}() '
-    "{{ return (const void*)({}); }}\n"
-)
+# nvcc has no call that gives a lowered name, but its front end writes this function out as C, with
+# the name in it. The function must stay unused, and so out of the PTX: a kernel whose address is
+# taken there gets other machine code.
+_ADDRESS = 'extern "C" __device__ void* kernelrig_address_{}() {{ return (void*)({}); }}\n'
 _HOST_ONLY = re.compile(r'<kernel names>\(\d+\): error: identifier "(.*)" is undefined in device')
 _CALLED_KERNEL = re.compile(
     r"<p\.call>\(\d+\): error: a __global__ function call must be configured\s+"
     r"return (.*)\(static_cast<kernelrig_"
 )
-_LOWERED = re.compile(r"kernelrig_address_(\d+)\(\s*\)\s*\{[^}]*?\bmov\.[ub]64\s+%\w+, ([\w$]+);")
+_LOWERED = re.compile(r"kernelrig_address_(\d+)\(\w*\)\s*\{[^}]*?\breturn\b[^;]*?([\w$]+)\)*;")
 
 
 def _ask(*arguments: str) -> str:
@@ -129,6 +128,6 @@ class _Nvcc:
             elif kernel := _CALLED_KERNEL.match(log):
                 log = f"{kernel[1]} is a __global__ function: use p.launch, with grid= and block="
             raise CompileError(missing_headers.advice(log, is_nvcc=True) + log) from None
-        lowered = dict(_LOWERED.findall((path / "kernel.ptx").read_text(errors="replace")))
+        lowered = dict(_LOWERED.findall(next(path.glob("kernel*.gpu")).read_text(errors="replace")))
         code = next(path.glob("kernel*.cubin")).read_bytes()
         return code, [lowered.get(str(index), "") for index in range(len(expressions))]

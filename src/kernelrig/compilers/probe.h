@@ -3,7 +3,11 @@
 namespace kernelrig {
 
 template <class... Parameters> struct list {};
+#ifdef __NVCC__  // It drops an unused function. A variable would stay, and move the source's own.
+template <class List> __device__ void probe() {}
+#else
 template <class List> __device__ char probe;
+#endif
 
 // Built-in types go by number, as demanglers differ on the newer ones. 0 is a class.
 template <class T> struct builtin { static constexpr int code = 0; using name = T; };
