@@ -63,6 +63,17 @@ def test_the_same_source_gives_the_same_binary():
     assert nvcc.build(same) == nvcc.build(same)
 
 
+def test_an_nvcc_with_no_option_for_a_seed_compiles(tmp_path, monkeypatch):
+    (older := tmp_path / "nvcc").write_text(
+        '#!/bin/sh\ncase "$*" in --help) exit 0;; *--frandom-seed*) exit 1;; esac\n'
+        f'exec "{tools.require("nvcc")}" "$@"\n'
+    )
+    older.chmod(0o755)
+    monkeypatch.setattr(tools, "find", lambda name: older)
+    monkeypatch.setattr(nvcc, "_seed_options", nvcc._seed_options.__wrapped__)
+    assert str(nvcc.build(unit("__global__ void k() {}", "k")).kernels[0]) == "k()"
+
+
 def machine_code(cubin):
     """The instructions, and the constant bank through which they reach variables."""
     sections = ELFFile(io.BytesIO(cubin)).iter_sections()

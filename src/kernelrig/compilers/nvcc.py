@@ -18,7 +18,7 @@ from kernelrig.errors import ArgumentError, CompileError, Error
 _OPTIONS = (
     "--expt-relaxed-constexpr",  # CUTLASS, Thrust and torch expect these two
     "--extended-lambda",
-    "--frandom-seed=0",  # with these three, a private name does not depend on the temporary folder
+    # With these two and the seed, a private name does not depend on the temporary folder.
     "-Xcudafe=--orig_src_path_name=kernel.cu",
     "-Xcicc=--orig_src_path_name,kernel.cu",
 )
@@ -71,6 +71,11 @@ def _known_archs() -> list[str]:
     return _ask("--list-gpu-code").split()
 
 
+@functools.cache
+def _seed_options() -> list[str]:
+    return ["--frandom-seed=0"] if "--frandom-seed" in _ask("--help") else []  # 12.4 has none
+
+
 def _target(unit: Unit) -> str:
     arch = cxx.cuda_target(unit)
     if re.sub("[af]$", "", arch) not in _known_archs():
@@ -90,7 +95,7 @@ class _Nvcc:
     def __init__(self, folder: BuildFolder, unit: Unit) -> None:
         self._folder, self._links = folder, dict[str, str]()
         arch = _target(unit)
-        self._command = [str(tools.require("nvcc")), *_OPTIONS]
+        self._command = [str(tools.require("nvcc")), *_OPTIONS, *_seed_options()]
         self._command.append(f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}")
         self._command += _HOST_OPTIONS if unit.functions else ["--cubin"]
         for option in cxx.cuda_options(unit):
