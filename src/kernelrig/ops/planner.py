@@ -16,6 +16,7 @@ from kernelrig.launch.geometry import flag
 from kernelrig.ops import triton
 from kernelrig.ops.arguments import contiguous_terms, type_name
 from kernelrig.ops.descriptors import struct_value, tensor_map_guards
+from kernelrig.ops.facts import Facts
 from kernelrig.ops.views import PlanArray, refuse_negative, shape_terms
 from kernelrig.plan import model
 from kernelrig.plan.executable import FULL_ALIGNMENT
@@ -69,7 +70,7 @@ class Planner:
     ) -> None:
         """`constants` are the tunables and statics."""
         self.device = device
-        self._constants = constants or {}
+        self._interface, self._constants = interface, constants or {}
         self._triton_calls: dict[int, triton.Call] = {}  # by the index of the step
         self._scalars = {spec.name: spec.dtype for spec in interface.scalars}
         self._read_only = {spec.name for spec in interface.arrays if spec.role == "in"}
@@ -190,7 +191,8 @@ class Planner:
         pdl: bool,
     ) -> model.LaunchStep:
         """With only its grid and attributes. The rest is known once the kernel is compiled."""
-        call = triton.bind(kernel, args, named, self._constants, self.device.arch)
+        facts = Facts(self._interface, self._guards)
+        call = triton.bind(kernel, args, named, self._constants, facts, self.device.arch)
         self._triton_calls[len(self._steps)] = triton.recorded(call, self._operand)
         return model.LaunchStep(
             binary=-1,

@@ -1,5 +1,5 @@
 import pytest
-from triton_ops import copy, copy_tiles, matrix_op, tl, traced, triton
+from triton_ops import built, copy, copy_tiles, matrix_op, tl, traced, triton
 
 import kernelrig as kr
 from kernelrig.abi import targets
@@ -93,6 +93,27 @@ def block_from(heuristic, guard=lambda n: True, **named):
 def test_a_heuristic_runs_where_the_plan_decides_it():
     assert block_from(lambda args: 32 * args["num_warps"]) == 256
     assert block_from(lambda args: args["n"] % 32 == 0, lambda n: n % 64 == 0) is True
+
+
+def test_a_heuristic_replaces_a_value_that_is_passed():
+    assert block_from(lambda args: triton.next_power_of_2(args["BLOCK"]), BLOCK=100) == 128
+    assert block_from(lambda args: args["n"], lambda n: n == 64, BLOCK=16) == 64
+    assert block_from(lambda args: args["x"].data_ptr(), BLOCK=16) == 16
+    assert block_from(lambda args: (1, args["n"]), BLOCK=16) == 16
+
+
+def test_a_heuristic_replaces_the_default_of_a_configuration():
+    inner = triton.heuristics({"num_warps": lambda args: args["BLOCK"] // 8})(copy)
+    kernel = triton.autotune([triton.Config({"BLOCK": 64})], [])(inner)
+    op = matrix_op(lambda p, x, y: p.launch(kernel, x, y, 9, grid=1), kr.configs(kernel))
+    assert traced(op).units[0].options["num_warps"] == 8
+
+
+def test_a_heuristic_replaces_a_run_time_argument_with_a_run_time_value():
+    kernel = triton.heuristics({"n": lambda args: args["x"].numel()})(copy)
+    replaced = matrix_op(lambda p, x, y: p.launch(kernel, x, y, n=9, grid=1))
+    passed = matrix_op(lambda p, x, y: p.launch(copy, x, y, x.size, grid=1))
+    assert built(replaced).plan == built(passed).plan
 
 
 @pytest.mark.parametrize(

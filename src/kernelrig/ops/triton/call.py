@@ -6,7 +6,9 @@ from typing import Any
 
 from kernelrig.compilers.triton.driver import option_names
 from kernelrig.errors import ArgumentError, unknown
+from kernelrig.ops.facts import Facts
 from kernelrig.ops.triton import decorators, heuristics
+from kernelrig.plan.symbolic import Expr
 from kernelrig.plan.terms import Values
 
 # Only one vendor's compiler has each. On the other's, a tunable of that name is ignored.
@@ -23,9 +25,18 @@ class Call:
 
 
 def bind(
-    kernel: Any, args: Sequence[object], named: Mapping[str, object], constants: Values, arch: str
+    kernel: Any,
+    args: Sequence[object],
+    named: Mapping[str, object],
+    constants: Values,
+    facts: Facts,
+    arch: str,
 ) -> Call:
-    """`constants` are the tunables and statics. Each fills what has its name and is left open."""
+    """`constants` are the tunables and statics. Each fills what has its name and is left open.
+
+    As in Triton, a heuristic replaces any other value. That value stays only if the heuristic
+    cannot be run, or if the compiler needs its result and the `facts` so far do not decide it.
+    """
     jitted = decorators.bare(kernel)
     title, parameters, options = jitted.__name__, jitted.arg_names, option_names(arch)
     for index, parameter in enumerate(jitted.signature.parameters.values()):
@@ -42,10 +53,18 @@ def bind(
             raise ArgumentError(f"{title} was given {name!r} twice")
     filled = frozenset(constants).intersection(known).difference(by_position, named)
     keywords = {**{name: constants[name] for name in sorted(filled)}, **named}
+    at_run_time = {p.name for p in jitted.params if not p.is_constexpr} - options
     from_heuristics = set()
     for name, heuristic in decorators.heuristics(kernel):
-        if name not in keywords and name not in by_position:
-            keywords[name] = heuristics.evaluated(title, name, heuristic, by_position | keywords)
+        values = by_position | keywords
+        try:
+            result = heuristics.evaluated(title, name, heuristic, values)
+        except ArgumentError:
+            if name not in values:
+                raise
+            continue
+        if name not in values or name in at_run_time or _is_decided(result, facts):
+            keywords[name] = result
             from_heuristics.add(name)
     given = {p.name: p.default for p in jitted.params if p.has_default} | by_position | keywords
     if missing := [name for name in parameters if name not in given]:
@@ -61,3 +80,9 @@ def bind(
         filled | _VENDOR_OPTIONS.difference(known).intersection(constants),
         frozenset(from_heuristics),
     )
+
+
+def _is_decided(value: object, facts: Facts) -> bool:
+    if isinstance(value, tuple):
+        return all(_is_decided(member, facts) for member in value)
+    return not isinstance(value, Expr) or facts.value(value._term) is not None
