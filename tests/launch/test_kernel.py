@@ -163,6 +163,29 @@ def test_threads_may_share_a_kernel(device, module, xy):
         assert list(threads.map(work, [1, 2, 3, 4])) == [100, 200, 300, 400]
 
 
+@pytest.mark.parametrize("vector", ["half2", "half3", "half4", "half8", "half16", "alias"])
+def test_an_opencl_pointer_to_half_vectors_takes_only_float16(device, vector):
+    if device.info.backend != "opencl":
+        pytest.skip("only OpenCL has these types")
+    text = f"""
+    #ifdef cl_khr_fp16
+    #pragma OPENCL EXTENSION cl_khr_fp16 : enable
+    typedef half4 alias;
+    kernel void k(global {vector}* x) {{ x->y = 3; }}
+    #else
+    kernel void no_halves() {{}}
+    #endif
+    """
+    try:
+        kernel = kr.compile(kr.Source(text=text), device=device)["k"]
+    except kr.ArgumentError:
+        pytest.skip("needs cl_khr_fp16")
+    kernel(x := device.zeros(16, "float16"), **ONE)
+    assert x.numpy()[:2].tolist() == [0, 3]
+    with pytest.raises(kr.ArgumentError, match="got a float64 array"):
+        kernel(device.zeros(16, "float64"), **ONE)
+
+
 def test_a_local_pointer_is_sized_by_shared(device):
     if device.info.backend != "opencl":
         pytest.skip("only OpenCL has such parameters")

@@ -20,7 +20,8 @@ from kernelrig.errors import CompileError, DeviceError, unknown
 _LANES = ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "float")
 _BUILTINS = [lane + count for lane in _LANES for count in ("", "2", "3", "4", "8", "16")]
 _DOUBLES = [f"double{count}" for count in ("", "2", "3", "4", "8", "16")]
-_KNOWN = [*_BUILTINS, "half", *_DOUBLES]
+_HALF_VECTORS = [f"half{count}" for count in ("2", "3", "4", "8", "16")]
+_KNOWN = [*_BUILTINS, "half", *_DOUBLES, *_HALF_VECTORS]
 # OpenCL has no types for these, so kernels hold them in integers.
 _ALSO_HOLDS = {"uint16": ("bfloat16",), "uint8": ("bool", "float8_e4m3fn", "float8_e5m2")}
 
@@ -136,7 +137,9 @@ def _resolve(
 
     A probe kernel states each answer as its required work-group size, so nothing has to run.
     """
-    types = {spelling: ctype for spelling in spellings if (ctype := _builtin(spelling))}
+    # Without cl_khr_fp16, a source may have its own type of such a name.
+    certain = (spelling for spelling in spellings if spelling not in _HALF_VECTORS)
+    types = {spelling: ctype for spelling in certain if (ctype := _builtin(spelling))}
     unresolved = [spelling for spelling in spellings if spelling not in types]
     if not unresolved:
         return types
@@ -162,5 +165,6 @@ def _probe(index: int, spelling: str) -> str:
         f"\n__kernel __attribute__((reqd_work_group_size(sizeof({spelling}), "
         f"__alignof__({spelling}), {choices([*_BUILTINS, 'half'])}\n"
         f"#ifdef cl_khr_fp64\n{choices(_DOUBLES)}\n#endif\n"
+        f"#ifdef cl_khr_fp16\n{choices(_HALF_VECTORS)}\n#endif\n"
         f"1))) void kernelrig_probe_{index}(void) {{}}\n"
     )
