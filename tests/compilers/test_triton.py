@@ -12,6 +12,7 @@ from triton_ops import built, matrix_op, traced, triton
 
 import kernelrig as kr
 from kernelrig.compilers import cache, registry
+from kernelrig.compilers.triton.capture import global_paths
 from kernelrig.ops.fingerprint import fingerprint
 from kernelrig.ops.pickling import pickled
 
@@ -155,6 +156,31 @@ def test_a_failure_after_the_front_end_has_a_line_and_no_dump(load, capfd, argum
 def test_a_global_that_cannot_be_sent_is_named(load):
     with pytest.raises(kr.OpError, match=r"kernel \(.*kernel.py:19\) uses SCALE: <object"):
         traced(load("constexpr(2.0)", "constexpr(object())"))
+
+
+def test_a_local_may_take_the_name_of_a_global_that_it_is_computed_from(load):
+    shadowing = load(
+        "i = tl.arange(0, width(MODE))", "width = tl.arange(0, width(MODE)); i = width"
+    )
+    assert built(shadowing).binaries[0].code == built(load()).binaries[0].code
+
+
+@pytest.mark.parametrize(
+    ("body", "is_global"),
+    [
+        ("g = g(x)", True),
+        ("g += 1", True),
+        ("for g in range(g): pass", True),
+        ("if x: g = 1\n    return g", True),
+        ("y = [g for g in x]\n    return g", True),
+        ("g = 1; g += g", False),
+        ("for g in x: x += g", False),
+        ("return [g for g in x]", False),
+        ("if x: g = 1\n    else: g, y = x\n    return g", False),
+    ],
+)
+def test_a_name_is_a_global_only_if_it_may_be_read_before_it_is_assigned(body, is_global):
+    assert (("g",) in global_paths(f"def f(x):\n    {body}")) == is_global
 
 
 def test_a_worker_compiles_without_the_user_s_modules_or_torch(load):

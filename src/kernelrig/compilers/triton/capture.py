@@ -6,7 +6,7 @@ import enum
 import functools
 import sys
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,7 +28,9 @@ from kernelrig.compilers.triton.unit import (
 from kernelrig.errors import ArgumentError
 
 _Path: TypeAlias = tuple[str, ...]  # `a.b.c` is ("a", "b", "c")
-_Paths: TypeAlias = Mapping[_Path, bool]  # whether each is read outside annotations
+_Paths: TypeAlias = Mapping[_Path, bool]  # whether each is certain to be needed
+
+_EVALUATED_FIRST = ("value", "iter", "generators")  # the fields that precede a node's targets
 
 
 def unit_of(
@@ -100,6 +102,7 @@ class _Capture:
                 if any(rest.values()):
                     raise ArgumentError(f"{name}: {error}") from None
                 # Triton looks up an annotation such as `torch.Tensor`, and then ignores it.
+                # And a name that is assigned in a branch is most often read only after that.
                 members[name] = self.value(object)
         return members
 
@@ -176,14 +179,34 @@ def global_paths(source: str) -> _Paths:
     (function,) = ast.parse(source).body
     assert isinstance(function, ast.FunctionDef)
     nodes = list(ast.walk(function))
-    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    local |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    parameters = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    stored = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    local = (parameters | stored).difference(_read_unassigned(function, set(parameters)))
     in_signature = set(ast.walk(function.args))
     outside = [n for n in nodes if (p := _path(n)) and (p[0] not in local or n in in_signature)]
     annotations = [function.returns, *(getattr(node, "annotation", None) for node in nodes)]
     in_annotations = {node for each in annotations if each for node in ast.walk(each)}
     read = {_path(node) for node in outside if node not in in_annotations}
-    return {path: path in read for path in map(_path, outside)}
+    return {path: path in read and path[0] not in stored for path in map(_path, outside)}
+
+
+def _read_unassigned(node: ast.AST, assigned: set[str]) -> Iterator[str]:
+    """The names that may be read before they are assigned. Triton then takes the global."""
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        assigned.add(node.id)
+    elif isinstance(node, ast.Name | ast.AugAssign):
+        yield from set(_path(getattr(node, "target", node))[:1]) - assigned
+    elif isinstance(node, ast.For | ast.ListComp):
+        assigned = set(assigned)  # its variable ends with it
+    branches = {"body": set[str](), "orelse": set[str]()}
+    fields = sorted(ast.iter_fields(node), key=lambda field: field[0] not in _EVALUATED_FIRST)
+    for name, children in fields:
+        if name in branches:
+            branches[name] |= assigned
+        for child in children if isinstance(children, list) else [children]:
+            if isinstance(child, ast.AST):
+                yield from _read_unassigned(child, branches.get(name, assigned))
+    assigned |= branches["body"] & branches["orelse"]
 
 
 def _path(node: ast.AST) -> _Path:
