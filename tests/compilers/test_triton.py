@@ -12,7 +12,7 @@ from triton_ops import built, matrix_op, traced, triton
 
 import kernelrig as kr
 from kernelrig.compilers import cache, registry
-from kernelrig.compilers.triton.capture import global_paths
+from kernelrig.compilers.triton import capture
 from kernelrig.ops.fingerprint import fingerprint
 from kernelrig.ops.pickling import pickled
 
@@ -27,7 +27,7 @@ def shifted(value, times: tl.constexpr = 7):
     return (value + SHIFT) * times
 """
 KERNEL = """\
-import enum, math
+import enum, math, numpy
 import triton
 import triton.language as tl
 from triton.language.extra.libdevice import rsqrt
@@ -180,7 +180,55 @@ def test_a_local_may_take_the_name_of_a_global_that_it_is_computed_from(load):
     ],
 )
 def test_a_name_is_a_global_only_if_it_may_be_read_before_it_is_assigned(body, is_global):
-    assert (("g",) in global_paths(f"def f(x):\n    {body}")) == is_global
+    assert (("g",) in capture.global_paths(f"def f(x):\n    {body}")) == is_global
+
+
+OWN_RSQRT = """\
+from triton.language import core
+
+def symbol():
+    return "__nv_rsqrtf"
+
+@core.extern
+def rsqrt(a, is_pure=True, _semantic=None):
+    table = {(core.dtype("fp32"),): (symbol(), core.dtype("fp32"))}
+    return core.extern_elementwise("", "", [a], table, is_pure=is_pure, _semantic=_semantic)
+"""
+IMPORTED_RSQRT = "from triton.language.extra.libdevice import rsqrt"
+
+
+def test_the_users_own_extern_function_compiles_and_an_edit_rebuilds(load):
+    own, edited = (
+        load(IMPORTED_RSQRT, OWN_RSQRT.replace("rsqrtf", n)) for n in ("rsqrtf", "tanhf")
+    )
+    assert built(own).binaries[0].code == built(load()).binaries[0].code
+    assert built(edited).binaries[0].code != built(own).binaries[0].code
+
+
+@pytest.mark.slow
+def test_an_installed_function_is_imported_and_its_version_is_in_the_key(load, monkeypatch):
+    op = load(IMPORTED_RSQRT, OWN_RSQRT.replace("=is_pure", "=bool(numpy.prod([1]))"))
+    assert built(op).binaries[0].code == built(load()).binaries[0].code
+    (unit,) = traced(op).units
+    monkeypatch.setattr(capture, "version_of", lambda package: f"{package} 0.1")
+    assert traced(op).units[0].key() != unit.key()
+    with pytest.raises(kr.CompileError, match=r"numpy\.prod is from numpy 0\.1, and the machine"):
+        built(op)
+
+
+@pytest.mark.slow
+def test_a_builtin_whose_decorator_drops_its_name_is_found(load):
+    pytest.importorskip("torch._inductor.runtime.triton_helpers")
+    own = "from torch._inductor.runtime.triton_helpers import constexpr_next_power_of_2 as width"
+    op = load("def make(", f"{own}\nMODE = tl.constexpr(60)\ndef make(")
+    assert built(op).binaries[0].code == built(load()).binaries[0].code
+
+
+@pytest.mark.parametrize("value", ["dataclasses.make_dataclass('C', [])()", "lambda: 2"])
+def test_a_global_that_cannot_be_sent_has_a_cure(load, value):
+    op = load("def make(", f"import dataclasses; SCALE = tl.constexpr({value})\ndef make(")
+    with pytest.raises(kr.OpError, match=r"uses SCALE: .* NamedTuple in place .* a `def`"):
+        traced(op)
 
 
 def test_a_worker_compiles_without_the_user_s_modules_or_torch(load):

@@ -7,9 +7,10 @@ import types
 from collections.abc import Iterator
 from pathlib import Path
 
+from kernelrig._installed import is_installed
 from kernelrig.compilers.source import KERNEL_SUFFIXES
 from kernelrig.ops.fingerprint import reached_by
-from kernelrig.ops.imports import is_installed, packages_imported_by
+from kernelrig.ops.imports import packages_imported_by
 
 _COMPILED_CODE = (*KERNEL_SUFFIXES, ".so")
 

@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from kernelrig._installed import is_installed
 from kernelrig._version import VERSION
 from kernelrig.compilers.source import Source
-from kernelrig.ops.imports import imported_by, is_installed
+from kernelrig.ops.imports import imported_by
 from kernelrig.ops.triton import in_user_code
 
 MAKER = f"kernelrig {VERSION} on {sys.implementation.cache_tag}"  # others give other hashes

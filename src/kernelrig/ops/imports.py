@@ -8,20 +8,15 @@ import importlib.util
 import itertools
 import re
 import sys
-import sysconfig
 import types
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-_STANDARD = re.escape(sysconfig.get_path("stdlib"))
-_INSTALLED = re.compile(rf"{_STANDARD}/|<frozen |.*/(site|dist)-packages/")
+from kernelrig._installed import is_installed
+
 _IMPORTERS = {"import_module", "__import__"}  # any string near these may be a module's name
 _MAY_HAVE_DOCSTRING = ast.Module | ast.ClassDef | ast.FunctionDef
-
-
-def is_installed(path: str) -> bool:
-    return _INSTALLED.match(path) is not None
 
 
 def imported_by(codes: Iterable[types.CodeType], package: str | None) -> list[str | bytes]:

@@ -4,7 +4,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from kernelrig.ops.imports import is_installed
+from kernelrig._installed import is_installed
 
 
 def callers_file() -> Path | None:

@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import contextlib
 import enum
 import functools
 import sys
@@ -12,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from msgspec.structs import replace
 
+from kernelrig._installed import is_installed, version_of
 from kernelrig.compilers import system_files
 from kernelrig.compilers.triton.unit import (
     TYPE_NAMES,
@@ -21,6 +23,7 @@ from kernelrig.compilers.triton.unit import (
     Function,
     FunctionIndex,
     Imported,
+    Installed,
     Namespace,
     TritonSnapshot,
     TritonUnit,
@@ -62,6 +65,7 @@ class _Capture:
     def __init__(self) -> None:
         self._triton = sys.modules["triton"]
         self._indices: dict[int, int] = {}  # by id, as hashing a JITFunction walks its helpers
+        self._wrapped = functools.cache(self._triton.constexpr_function)  # keeps each id in use
         self.functions: dict[int, Function] = {}
 
     def function(self, jitted: Any) -> FunctionIndex:
@@ -114,6 +118,8 @@ class _Capture:
             return Namespace(self._members(vars(value), attributes or {}))
         if isinstance(value, self._triton.runtime.jit.JITCallable):
             return self.function(value)
+        if installed := _installed(value):
+            return installed
         if isinstance(value, Argument):
             return replace(value, value=self.value(value.value))
         if type(value) is tuple:
@@ -125,8 +131,9 @@ class _Capture:
         if type(value) in (bool, int, float, str, bytes, types.NoneType):
             return value  # type: ignore[no-any-return]
         raise ArgumentError(
-            f"{value!r:.60} cannot be sent to a compile worker, which takes numbers, strings, "
-            "types, enums, containers of these, modules and Triton functions"
+            f"{value!r:.60} cannot be sent to a compile worker. Use numbers, strings, types, enums "
+            "or containers of these, such as a NamedTuple in place of a dataclass; and functions "
+            "that an installed package has, or that are a `def` with no decorator but Triton's"
         )
 
     def _recipe(self, value: Any) -> tuple[object, ...] | None:
@@ -157,6 +164,11 @@ class _Capture:
                 return list, tuple(value)
             case int() if not -(2**63) <= value < 2**64:
                 return int, str(value)
+            case types.FunctionType() if _is_builtin_wrapper(value):
+                return language.core.builtin, vars(value)["__wrapped__"]
+            case types.FunctionType() if not vars(value) and value.__name__ != "<lambda>":
+                with contextlib.suppress(OSError, ValueError):  # its source is not to be found
+                    return getattr, self._wrapped(value), "fn"
         return None
 
 
@@ -171,6 +183,26 @@ def _imported(value: object) -> Imported | None:
     home = sys.modules.get(str(module))
     is_there = home is not None and (getattr(home, name, None) if name else home) is value
     return Imported(str(module), name) if is_there else None
+
+
+def _installed(value: object) -> Installed | None:
+    """Where a worker can import `value`, if it is a function of another installed package."""
+    if not callable(value) or isinstance(value, type):
+        return None
+    module = str(getattr(value, "__module__", None))
+    members = getattr(sys.modules.get(module), "__dict__", {})
+    # A decorator may not have kept the function's name.
+    name = next((name for name, member in members.items() if member is value), None)
+    if name is None or not is_installed(members.get("__file__") or ""):
+        return None
+    version = version_of(module.partition(".")[0])
+    return Installed(module, name, version) if version else None
+
+
+def _is_builtin_wrapper(function: types.FunctionType) -> bool:
+    """Whether it is the result of Triton's `@core.builtin` or `@core.extern`."""
+    origin = function.__globals__.get("__name__"), function.__code__.co_qualname
+    return origin == ("triton.language.core", "builtin.<locals>.wrapper")
 
 
 @functools.lru_cache(maxsize=256)

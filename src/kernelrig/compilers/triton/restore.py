@@ -11,12 +11,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from kernelrig._installed import version_of
 from kernelrig.compilers.triton.unit import (
     Argument,
     Constructed,
     Function,
     FunctionIndex,
     Imported,
+    Installed,
     Namespace,
 )
 
@@ -41,6 +43,13 @@ class Restored:
             case Imported(module, name):
                 imported = importlib.import_module(module)
                 return getattr(imported, name) if name else imported
+            case Installed(module, name, version):
+                if (here := version_of(module.partition(".")[0])) != version:
+                    raise ImportError(
+                        f"{module}.{name} is from {version}, and the machine that compiles has "
+                        f"{here or 'none'}: install the same version there"
+                    )
+                return getattr(importlib.import_module(module), name)
             case Namespace(members):
                 namespace = types.ModuleType("captured")
                 vars(namespace).update(self.value(members))

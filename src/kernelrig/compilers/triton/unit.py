@@ -40,6 +40,14 @@ class Imported(msgspec.Struct, frozen=True, tag=True):
     name: str = ""
 
 
+class Installed(msgspec.Struct, frozen=True, tag=True):
+    """A function of any other installed package. The version stands for its code."""
+
+    module: str
+    name: str
+    version: str
+
+
 class Namespace(msgspec.Struct, frozen=True, tag=True):
     """As much of any other module as is used."""
 
@@ -73,12 +81,19 @@ class Argument(msgspec.Struct, frozen=True, tag_field="kind"):
 
 Literal: TypeAlias = bool | int | float | str | bytes | None
 Captured: TypeAlias = (
-    Literal | tuple["Captured", ...] | Imported | Namespace | FunctionIndex | Constructed | Argument
+    Literal
+    | tuple["Captured", ...]
+    | Imported
+    | Installed
+    | Namespace
+    | FunctionIndex
+    | Constructed
+    | Argument
 )
 
 
 class Function(msgspec.Struct, frozen=True):
-    """A `@triton.jit` or `@triton.constexpr_function` function. `line` is that of its `def`."""
+    """A `@triton.jit` function, or one that runs at compile time. `line` is that of its `def`."""
 
     source: str
     file: str
