@@ -147,6 +147,16 @@ def test_a_library_is_linked_by_name_and_its_rebuild_is_noticed(tmp_path):
         assert failure(loaded(binary)["ask"]) == f"ask returned the status {answer}"
 
 
+@pytest.mark.parametrize(("name", "linkage"), [("util.c", "C"), ("util.cpp", "C++")])
+def test_a_source_is_linked_by_its_path(tmp_path, name, linkage):
+    text = f'extern "{linkage}" int answer();\nint ask() {{ return answer(); }}'
+    with pytest.raises(kr.CompileError, match=r"paths of C and C\+\+ sources and of object files"):
+        build(text, "ask")
+    (tmp_path / name).write_text("int value = 42; int answer(void) { return value; }")
+    binary = build(text, "ask", libraries=tmp_path / name)
+    assert failure(loaded(binary)["ask"]) == "ask returned the status 42"
+
+
 def test_the_driver_need_not_be_installed_to_link_with_it():
     binary = build("#include <cuda.h>\nCUresult f() { return cuInit(0); }", "f", libraries="cuda")
     assert b"libcuda.so.1" in binary.host.code

@@ -74,7 +74,7 @@ def _link(folder: BuildFolder, version: str, libraries: Sequence[str]) -> bytes:
     runtime = _runtime(folder, nvcc, version)
     (folder.path / "runtime.o").write_bytes(runtime)
     (folder.path / "exports").write_text(_EXPORTS)
-    command = ["g++", "-shared", "-s", "-o", "host.so", "runtime.o", "kernel.o"]
+    command = ["g++", "-shared", "-fPIC", "-O2", "-s", "-o", "host.so", "runtime.o", "kernel.o"]
     command += dict.fromkeys(re.findall(r'"(-L[^"]+)"', folder.run(nvcc, "--dryrun", "kernel.o")))
     command += [f"-L{nvcc.parent.parent / 'lib'}"]  # the wheel's nvcc does not always know its own
     command += [f"-Wl,--wrap={n.decode()}" for n in re.findall(rb"__wrap_(\w+)", runtime)]
@@ -85,7 +85,8 @@ def _link(folder: BuildFolder, version: str, libraries: Sequence[str]) -> bytes:
     except CompileError as error:
         raise CompileError(
             "the host code does not link; name what it needs in kr.Source(libraries=...), as in "
-            f'libraries=["cublas"]:\n{error}'
+            'libraries=["cublas"]. That also takes the paths of C and C++ sources and of object '
+            f'files, as in libraries=["./util.cpp"]:\n{error}'
         ) from None
     return (folder.path / "host.so").read_bytes()
 
@@ -109,6 +110,8 @@ def _runtime(folder: BuildFolder, nvcc: Path, version: str) -> bytes:
 
 def _library(folder: BuildFolder, library: str) -> list[str]:
     """The linker's options for a library of `Snapshot.libraries`."""
+    if "/" in library and library.endswith(".c"):  # g++ would take it for C++
+        return ["-xc", library, "-xnone"]
     if "/" in library:
         return [library, "-Xlinker", "-rpath", "-Xlinker", str(Path(library).parent)]
     if library == "cuda":  # the driver need not be installed here, so only its name is linked

@@ -33,8 +33,9 @@ class Source:
     `{"k": "const float* x, int n"}`.
 
     `compiler="nvcc"` takes files with host code, whose functions a plan may `p.call`; those are
-    linked with `libraries`, given as names or paths. Headers under `system_include` see no
-    tunables and are read in place, which suits large libraries such as CUTLASS.
+    linked with `libraries`, given as names, or as paths of libraries, objects and C or C++ sources.
+    Headers under `system_include` see no tunables and are read in place, which suits large
+    libraries such as CUTLASS.
     """
 
     path: PathLike | None = None
