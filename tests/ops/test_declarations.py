@@ -20,3 +20,8 @@ def test_a_mistaken_candidate_is_refused(declare, words):
     op = kr.Op("copy", args={"x": kr.In("float32", "n"), "y": kr.Out("float32", "n")})
     with pytest.raises(kr.ArgumentError, match=words):
         declare(op)
+
+
+def test_a_complex_scalar_is_refused_with_the_cure():
+    with pytest.raises(kr.ArgumentError, match=r"two real ones\. For a float2 .* p\.struct"):
+        kr.Scalar("complex64")

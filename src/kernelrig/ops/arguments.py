@@ -94,7 +94,10 @@ class Scalar:
     def __init__(self, dtype: DTypeLike, default: float | None = None) -> None:
         self._dtype, self._default = type_name(dtype), default
         if kind_of(dtype_of(dtype)) == "complex":
-            raise ArgumentError("a complex scalar is passed as two real ones")
+            raise ArgumentError(
+                "a complex scalar is passed as two real ones. For a float2 parameter, join them in "
+                'the plan: p.struct(np.dtype([("x", "f4"), ("y", "f4")]), x=real, y=imaginary)'
+            )
 
     def _spec(self, name: str, statics: Statics) -> ScalarSpec:
         spec = ScalarSpec(name, self._dtype)
