@@ -37,6 +37,7 @@ def test_a_definition_that_replaces_the_value_warns_once(text, count):
     found = warned(kr.Source(text=text), 32, 64)
     assert len(found) == count
     assert all("`#define TILE 16`" in each and "#ifndef TILE" in each for each in found)
+    assert all("rename the static" in each and "defines={}" in each for each in found)
 
 
 def test_one_with_the_same_value_does_not():

@@ -37,5 +37,7 @@ def overridden(snapshot: Snapshot, macros: Mapping[str, str]) -> Iterator[str]:
         if own[name] != macros[name]:
             yield (
                 f"{snapshot.name} has its own `#define {name} {own[name]}`, which replaces the "
-                f"value that is passed for {name}. Put that line within #ifndef {name} and #endif"
+                f"value that is passed for {name}. Put that line within #ifndef {name} and #endif. "
+                "If the two mean different things, rename the static or tunable, or pass no "
+                'macros, as in p.kernel("name", defines={})'
             )
