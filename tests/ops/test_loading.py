@@ -41,3 +41,9 @@ def test_two_ops_of_one_name_give_a_warning(tmp_path):
     with pytest.warns(RuntimeWarning, match="several ops named made, and only the last") as said:
         kr.load_op(tmp_path / "twice.py")
     assert len(said) == 1
+
+
+@pytest.mark.parametrize("suffix", ["", ":made"])
+def test_an_op_file_sees_only_its_own_path_as_the_command_line(tmp_path, suffix):
+    (file := tmp_path / "mine.py").write_text("import sys\nprint(sys.argv)")
+    assert str([str(file)]) in command("check", f"{file}{suffix}", "--compile-only").stderr

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,14 +24,23 @@ def op_named(word: str) -> Op:
         return suites.builtin(word)
     with prints_to_stderr():
         if Path(word).is_file():
-            return load_op(word)
+            return _loaded(word)
         path, _, name = word.rpartition(":")
         if path:
-            return load_op(path, name)
+            return _loaded(path, name)
         if Path(word).suffix:
-            return load_op(word)
+            return _loaded(word)
     files = sorted(str(file) for file in Path().glob("*.py"))
     raise unknown("op", word, [*suites.BUILTINS, *files])
+
+
+def _loaded(path: str, name: str | None = None) -> Op:
+    """The file, and any package that parses `sys.argv` on import, sees none of our arguments."""
+    ours, sys.argv = sys.argv, [path]
+    try:
+        return load_op(path, name)
+    finally:
+        sys.argv = ours
 
 
 def parse_values(texts: Sequence[str]) -> dict[str, Value]:
