@@ -148,12 +148,13 @@ def test_a_library_is_linked_by_name_and_its_rebuild_is_noticed(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "linkage"), [("util.c", "C"), ("util.cpp", "C++")])
-def test_a_source_is_linked_by_its_path(tmp_path, name, linkage):
+def test_a_source_is_linked_by_its_path(tmp_path, monkeypatch, name, linkage):
+    monkeypatch.chdir(tmp_path)
     text = f'extern "{linkage}" int answer();\nint ask() {{ return answer(); }}'
     with pytest.raises(kr.CompileError, match=r"paths of C and C\+\+ sources and of object files"):
         build(text, "ask")
     (tmp_path / name).write_text("int value = 42; int answer(void) { return value; }")
-    binary = build(text, "ask", libraries=tmp_path / name)
+    binary = build(text, "ask", libraries=name)
     assert failure(loaded(binary)["ask"]) == "ask returned the status 42"
 
 

@@ -197,3 +197,11 @@ def test_a_local_pointer_is_sized_by_shared(device):
         kernel(x, grid=1, block=8)
     with pytest.raises(kr.ArgumentError, match="got 2: a __local pointer takes none"):
         kernel(x, x, grid=1, block=8, shared=32)
+
+
+def test_an_opencl_pointer_to_char_names_the_view_that_fits_it(device):
+    if device.info.backend != "opencl":
+        pytest.skip("in C++ it takes any array")
+    kernel = kr.compile(kr.Source(text="kernel void k(global char* x) {}"), device=device)["k"]
+    with pytest.raises(kr.ArgumentError, match=r'got a float32 array: .* x.view\("int8"\)'):
+        kernel(device.zeros(4), **ONE)

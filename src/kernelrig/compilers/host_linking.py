@@ -86,7 +86,7 @@ def _link(folder: BuildFolder, version: str, libraries: Sequence[str]) -> bytes:
         raise CompileError(
             "the host code does not link; name what it needs in kr.Source(libraries=...), as in "
             'libraries=["cublas"]. That also takes the paths of C and C++ sources and of object '
-            f'files, as in libraries=["./util.cpp"]:\n{error}'
+            f'files, as in libraries=["util.cpp"]:\n{error}'
         ) from None
     return (folder.path / "host.so").read_bytes()
 

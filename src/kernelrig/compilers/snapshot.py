@@ -168,7 +168,7 @@ def _sorted_options(source: Source, base: Path) -> _Options:
 def _libraries(options: _Options, base: Path) -> Iterator[str]:
     """The user's own go by their paths, so that a rebuilt one is noticed."""
     for name in options.libraries:
-        if "/" in name or re.search(r"\.(a|o|so[.\d]*)$", name):
+        if "/" in name or re.search(r"\.(a|o|c|cc|cpp|cxx|so[.\d]*)$", name):
             yield str(Path(base, name))
         else:
             files = (

@@ -52,7 +52,9 @@ def check_elements(parameter: Parameter, dtype: DType, shape: Shape, readonly: b
     is_struct = kind_of(dtype) == "struct"
     if ctype.kind == "scalar" or (ctype.kind == "vector" and not is_struct):
         if dtype.name not in ctype.dtypes:
-            raise ArgumentError(f"got {'an' if dtype.name[0] == 'i' else 'a'} {dtype} array")
+            article = "an" if dtype.name[0] == "i" else "a"
+            cure = ': in a plan, pass x.view("int8")' if ctype.spelling == "char" else ""
+            raise ArgumentError(f"got {article} {dtype} array{cure}")
     elif ctype.nbytes not in (0, dtype.itemsize):
         # Frameworks have no struct types, so also accept rows of the struct's size, or uint8.
         is_row = shape[-1:] == (ctype.nbytes / dtype.itemsize,)

@@ -157,6 +157,7 @@ class RestartableProcess(Generic[Service]):
 
 def serve() -> None:
     descriptor, parent_alive = int(sys.argv[1]), int(sys.argv[2])
+    del sys.argv[1:]  # a package that an op imports may parse them
     # Linux kills this process when the parent's end of the pipe closes, even in an endless call.
     fcntl.fcntl(parent_alive, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(parent_alive, fcntl.F_SETSIG, signal.SIGKILL)
