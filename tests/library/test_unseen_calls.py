@@ -43,7 +43,9 @@ def test_a_variant_that_is_wrong_in_place_does_not_serve_such_calls(best, tmp_pa
     reverse, x = library_of(best, tmp_path, reversing(), {"n": 64}), best.array(np.ones(64, "f4"))
     for _ in range(2):
         reverse(x, out=best.empty(64))  # the same kind of call, but for the overlap
-        with pytest.raises(kr.NoVariantError, match="cannot write y in place of x: at n="):
+        with pytest.raises(
+            kr.NoVariantError, match=r"write y in place of x: at n=.* differ \(.*\)$"
+        ):
             reverse(x, out=x)
     assert reversing().build()(x, out=x) is x
 

@@ -45,23 +45,34 @@ def enqueue_comparison(
     )
 
 
-def judge_one_run(fixture: Fixture, buffers: Mapping[str, Guarded]) -> Verdict:
+def judge_one_run(
+    fixture: Fixture, buffers: Mapping[str, Guarded], *, is_brief: bool = False
+) -> Verdict:
     run = {spec.name: buffers[spec.name].data for spec in fixture.written}
     tallies = {
         name: enqueue_comparison(fixture, name, run[name], buffers[name], None) for name in run
     }
     device_checks_of(fixture.device).read()
-    return judge(fixture, [run], tallies)
+    return judge(fixture, [run], tallies, is_brief=is_brief)
 
 
 def judge(
-    fixture: Fixture, runs: Sequence[Run], tallies: Mapping[str, Mapping[str, Tally]]
+    fixture: Fixture,
+    runs: Sequence[Run],
+    tallies: Mapping[str, Mapping[str, Tally]],
+    *,
+    is_brief: bool = False,
 ) -> Verdict:
-    """`tallies` compare the first and last of `runs`, and have been read."""
+    """`tallies` compare the first and last of `runs`, and have been read.
+
+    A verdict that `is_brief` lacks the size and pattern of the errors, which can take seconds.
+    """
     for name, found in tallies.items():
         for kind, tally in _failed_checks(fixture, name, found):
             run = runs[0 if kind == "first_wrong" else -1]
-            detail = _wrong_values(fixture, name, runs, kind, tally) + _hint(fixture, name, found)
+            detail = _wrong_values(fixture, name, runs, kind, tally)
+            if not is_brief:
+                detail += _errors(fixture, name, runs, kind, tally) + _hint(fixture, name, found)
             return Verdict("wrong", detail, mismatch=Mismatch.of(fixture, run, "reference"))
     for run in runs if fixture.criteria.validators else ():
         if (objection := user_validators.objection(fixture, run)) is not None:
@@ -92,12 +103,18 @@ def _wrong_values(fixture: Fixture, name: str, runs: Sequence[Run], kind: str, t
         "not_finite": "are NaN or infinite",
         "unsteady": f"differ between two runs{limits}",
     }.get(kind, f"differ{limits}")
+    head = f"{name}{index}: got {'nothing' if kind == 'unwritten' else got}, expected {expected}"
+    return f"{head}; {tally.count} of {layout.size * lanes} {what}"
+
+
+def _errors(fixture: Fixture, name: str, runs: Sequence[Run], kind: str, tally: Tally) -> str:
+    layout, tolerance = fixture.layouts[name], fixture.tolerances[name]
+    index = index_at(layout, tally.first // lanes_of(layout.dtype)) or []
     versions = [fixture.view(name, run[name]).numpy() for run in runs]
     clauses = error_report.describe(
         name, versions, fixture.expected_on_host(name), tolerance, index, sizes=kind != "unwritten"
     )
-    head = f"{name}{index}: got {'nothing' if kind == 'unwritten' else got}, expected {expected}"
-    return "; ".join([head, f"{tally.count} of {layout.size * lanes} {what}", *clauses])
+    return "".join(f"; {clause}" for clause in clauses)
 
 
 def _hint(fixture: Fixture, name: str, tallies: Mapping[str, Tally]) -> str:

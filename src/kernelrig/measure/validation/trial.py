@@ -82,6 +82,7 @@ class Trial:
         self._types = {name: layout.dtype for name, layout in fixture.layouts.items()}
         self._types |= {f"scratch {s.name!r}": dtype_of(s.dtype) for s in executable.plan.scratch}
         self._read_only = [name for name in self._arrays if name not in firsts]
+        self._is_brief = bool(placement.in_place)  # overwritten inputs explain any error there
         if placement.in_place:
             output, source = placement.in_place
             self._arrays[output] = self._arrays[source]
@@ -127,7 +128,7 @@ class Trial:
 
     def judge_outputs(self, fixture: Fixture) -> Verdict:
         """Of the last run, whose inputs were those of `fixture`."""
-        return outputs.judge_one_run(fixture, self._arrays)
+        return outputs.judge_one_run(fixture, self._arrays, is_brief=self._is_brief)
 
     def warm_up(self) -> None:
         """Compile the checks and allocate their buffers, and judge nothing."""
@@ -140,7 +141,9 @@ class Trial:
         for verdict in self._stray_writes(found):
             return verdict
         second = {name: self._arrays[name].data for name in self._firsts}
-        if not (verdict := outputs.judge(fixture, [self._firsts, second], found.outputs)).is_ok:
+        runs = [self._firsts, second]
+        verdict = outputs.judge(fixture, runs, found.outputs, is_brief=self._is_brief)
+        if not verdict.is_ok:
             return verdict
         for name, tally in found.updates.items():  # the tolerance would hide an update this small
             if not tally.count and fixture.expects_change(name):
