@@ -20,6 +20,7 @@ from kernelrig.memory.device import Device
 _REPLAY_US = 200  # long enough that the events' own scatter does not show
 _LONGEST_ROUND_US = 1000  # beyond this, evicting is cheaper than a round of all the copies
 _BATCH_US = 1500
+_BATCH_NODES = 512  # with fills among them, four times as many fill the queue and block the host
 _FIRST_LAUNCH_US = 10  # at most what a lone first launch takes beyond its kernel
 _STRAY_US = 30  # the least work on another stream that a synchronization shows
 
@@ -70,6 +71,8 @@ class Replays:
         parts = [all_runs] if call.may_overlap else each_run
         captured = self._event_timer.replayer(*parts) if as_graph else None
         self._replay, self._results = captured[0] if captured else all_runs, results
+        if captured:
+            self._per_batch = min(self._per_batch, max(_BATCH_NODES // captured[1].nodes, 1))
         self._replay()  # a first launch is slow
         clock = _GRAPH if captured else _EVENTS
         self.method = samplers.describe(clock, call, min(runs, count), self._evicts)
