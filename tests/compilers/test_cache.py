@@ -6,7 +6,7 @@ import pytest
 from portable import DIALECT
 
 import kernelrig as kr
-from kernelrig.compilers import snapshot
+from kernelrig.compilers import opencl, snapshot
 from kernelrig.compilers.unit import macros
 
 
@@ -102,3 +102,14 @@ def test_no_way_to_a_header_leaves_it_stale(project, best, monkeypatch, head, op
 def test_a_header_that_cannot_be_followed_is_refused(best):
     with pytest.raises(kr.Error, match="cannot follow"):
         kr.compile(kr.Source(text="", options=["-include", "b.h"]))
+
+
+def test_an_opencl_compiler_that_ignores_line_directives_has_its_places_put_right():
+    """The log has the form of NVIDIA's."""
+    log = "In file included from <kernel>:3:\n/build/kernelrig_1.h:4:1: error: unknown type name"
+    files = {
+        "<kernel>": '#define MORE 0\n#line 1 "k.cl"\n#include "kernelrig_1.h"\n',
+        "/build/kernelrig_1.h": '#line 1 "my headers/inner.h"\n\n\nthis is no C;\n',
+    }
+    expected = "In file included from k.cl:1:\nmy headers/inner.h:3:1: error: unknown type name"
+    assert opencl._with_users_lines(log, files) == expected

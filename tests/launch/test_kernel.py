@@ -173,7 +173,7 @@ def test_an_opencl_pointer_to_half_vectors_takes_only_float16(device, vector):
     typedef half4 alias;
     kernel void k(global {vector}* x) {{ x->y = 3; }}
     #else
-    kernel void no_halves() {{}}
+    kernel void no_halves(int n) {{}}
     #endif
     """
     try:
