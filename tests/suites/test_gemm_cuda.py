@@ -26,6 +26,12 @@ HOPPER = [
     ("bfloat16", {"BLOCK_M": 64, "BLOCK_N": 32, "CLUSTER": 1}),
     ("bfloat16", {"BLOCK_M": 64, "BLOCK_N": 64, "CLUSTER": 1}),
 ]
+TRANSPOSED = [
+    ("bfloat16", {"ROWS": 64, "COLUMNS": 64, "CLUSTER": 1, "SPLIT": 1}),
+    ("float16", {"ROWS": 64, "COLUMNS": 192, "CLUSTER": 1, "SPLIT": 4}),
+    ("bfloat16", {"ROWS": 256, "COLUMNS": 128, "CLUSTER": 2, "SPLIT": 1}),
+    ("float16", {"ROWS": 128, "COLUMNS": 256, "CLUSTER": 2, "SPLIT": 2}),
+]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +59,7 @@ def test_every_layout_compiles_and_fits_in_registers(plan, arch, dtype, config):
 def needs(plan):
     capability = torch.cuda.get_device_capability() if torch.cuda.is_available() else (0, 0)
     least = (8, 0) if plan == "skinny_workspace" else (9, 0)
-    if torch.version.hip or capability < least or (plan == "hopper" and capability != least):
+    if torch.version.hip or capability < least or ("hopper" in plan and capability != least):
         pytest.skip(f"{plan} needs an NVIDIA GPU of compute capability {least[0]}.0")
 
 
@@ -112,6 +118,22 @@ def test_hopper(dtype, config, transposes):
     # Several tiles for each block, in more than one band, with a ring that wraps mid-tile.
     check(gemm, dtype, (4500, 3000, 450), transposes, alpha=-0.5, beta=2.0)
     check(batched, dtype, (3, 300, 264, 130), transposes, beta=1.0, in_place=True)
+
+
+@pytest.mark.parametrize(("dtype", "config"), TRANSPOSED)
+def test_hopper_transposed(dtype, config):
+    needs(plan := "hopper_transposed")
+    gemm, batched = (builtin(name).build(plan, config) for name in ("gemm", "batched_gemm"))
+    for sizes in (1, 8, 1), (5, 8, 200), (512, 320, 128), (333, 200, 77):
+        check(gemm, dtype, sizes, "NT")
+    # So many columns that the rows are not cut, and each height's loop runs.
+    n = kr.device("cuda").info.compute_units * config["COLUMNS"] // config["SPLIT"]
+    for m in range(5, config["ROWS"] + 9, 8):
+        check(gemm, dtype, (m, n, 200), "NT")
+    check(gemm, dtype, (4500, 3000, 2500), "NT", alpha=-0.5)
+    check(batched, dtype, (3, 300, 264, 130), "NT")
+    with pytest.raises(kr.NoVariantError, match="needs"):  # c can only be a bias
+        check(gemm, dtype, (16, 64, 64), "NT", beta=1.0)
 
 
 @pytest.mark.parametrize("transposes", ["NN", "NT", "TN", "TT"])

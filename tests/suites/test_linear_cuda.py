@@ -29,6 +29,8 @@ FOR_BOTH_OPS = [
     ("hopper", {"BLOCK_M": 256, "BLOCK_N": 96, "CLUSTER": 2} | K_MAJOR, ALIGNED),
     ("hopper_unaligned", {"BLOCK_M": 128, "BLOCK_N": 128, "REALIGN": 0} | K_MAJOR, ODD_N),
     ("hopper_unaligned", {"BLOCK_M": 64, "BLOCK_N": 64, "REALIGN": 1} | K_MAJOR, ODD),
+    ("hopper_transposed", {"ROWS": 64, "COLUMNS": 128, "CLUSTER": 1, "SPLIT": 2}, ALIGNED),
+    ("hopper_transposed", {"ROWS": 64, "COLUMNS": 256, "CLUSTER": 2, "SPLIT": 1}, ALIGNED),
 ]
 TILE = {"TILE_M": 64, "TILE_N": 64, "TILE_K": 16, "MICRO": 4}
 

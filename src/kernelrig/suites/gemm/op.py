@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import kernelrig as kr
-from kernelrig.suites.gemm import cpu, few_rows, hopper, skinny, tiled
+from kernelrig.suites.gemm import cpu, few_rows, hopper, hopper_transposed, skinny, tiled
 from kernelrig.suites.gemm.product import Product, ProductOf
 
 _ITEMSIZES = {"float32": 4, "float16": 2, "bfloat16": 2}
@@ -20,6 +20,7 @@ def add_plans(op: kr.Op, product_of: ProductOf) -> None:
     for family in (tiled, cpu, skinny, hopper, few_rows):
         family.add_plans(op, product_of)
     tiled.add_aligned_plan(op, product_of)
+    hopper_transposed.add_plans(op, product_of)
 
 
 def _define(name: str, *batch: str) -> kr.Op:

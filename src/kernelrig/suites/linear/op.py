@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import kernelrig as kr
-from kernelrig.suites.gemm import few_rows, hopper, skinny, tiled
+from kernelrig.suites.gemm import few_rows, hopper, hopper_transposed, skinny, tiled
 from kernelrig.suites.gemm.op import add_plans
 from kernelrig.suites.gemm.product import Product
 from kernelrig.suites.linear import by_numpy, by_torch
@@ -53,7 +53,7 @@ def _product(named: Mapping[str, Any]) -> Product:
 
 add_plans(linear, _product)
 tiled.add_plans(scaled_linear, _product)
-for family in (skinny, hopper):
+for family in (skinny, hopper, hopper_transposed):
     family.add_plans(scaled_linear, _product, fp8=True)
 few_rows.add_plans(scaled_linear, _product)
 
