@@ -1,5 +1,6 @@
 """Describing wrong values: how large the errors are, what would pass, and where they lie."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -27,9 +28,12 @@ def absolute_errors(got: HostArray, expected: np.ma.MaskedArray[Any, Any]) -> Ho
     """In `as_reals` form. 0 where nothing is expected; infinite where only one side is finite."""
     ours, theirs = as_reals(got), as_reals(expected.data)
     with np.errstate(invalid="ignore", over="ignore"):
-        errors = np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf)
-    agree = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
-    return np.where(agree | np.ma.getmaskarray(expected)[..., None], 0, errors)
+        errors: HostArray = np.abs(ours - theirs)
+    if (undefined := np.isnan(errors)).any():
+        agree = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+        errors[undefined] = np.where(agree[undefined], 0, np.inf)
+    errors[np.ma.getmaskarray(expected)] = 0
+    return errors
 
 
 def describe(
@@ -50,8 +54,11 @@ def describe(
         window = _window(expected.shape, first_wrong)
         runs, expected = [run[window] for run in runs], expected[window]
         clauses.append(f"within {name}[{', '.join(f'{s.start}:{s.stop}' for s in window)}]")
-    errors = np.maximum.reduce([absolute_errors(run, expected) for run in runs])
-    magnitudes = np.nan_to_num(np.abs(as_reals(expected.data)), posinf=0)
+    if runs[0].tobytes() == runs[-1].tobytes():
+        runs = runs[:1]
+    errors = functools.reduce(np.maximum, (absolute_errors(run, expected) for run in runs))
+    magnitudes = np.abs(as_reals(expected.data))
+    magnitudes[~np.isfinite(magnitudes)] = 0
     allowed = tolerance.atol + tolerance.rtol * magnitudes
     if sizes and (finite := errors[np.isfinite(errors)]).any():
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
@@ -60,9 +67,9 @@ def describe(
         figures = f"greatest error {float(finite.max()):.3g}, relative RMS error {rms:.3g}"
         clauses.append(figures if finite.size == errors.size else f"of the finite ones, {figures}")
     if sizes and finite.size == errors.size:
-        between = absolute_errors(runs[0], np.ma.masked_array(runs[-1], expected.mask))
-        clauses.append(_passing(np.maximum(errors, between), allowed, tolerance))
-    if not is_partial and (pattern := pattern_of((errors > allowed).any(axis=-1))):
+        between = (absolute_errors(runs[0], np.ma.masked_array(r, expected.mask)) for r in runs[1:])
+        clauses.append(_passing(functools.reduce(np.maximum, between, errors), allowed, tolerance))
+    if not is_partial and (pattern := pattern_of(np.asarray((errors > allowed).any(axis=-1)))):
         clauses.append(f"the errors are in {pattern}")
     return clauses
 
@@ -79,7 +86,7 @@ def _window(shape: Sequence[int], index: Sequence[int]) -> tuple[slice, ...]:
 def _passing(errors: HostArray, allowed: HostArray, tolerance: Tolerance) -> str:
     """Both bounds grow by one factor, if any factor will do."""
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        factor = float(np.nan_to_num(errors / allowed, nan=0, posinf=np.inf).max())
+        factor = float(np.fmax.reduce(errors / allowed, axis=None, initial=0))  # it ignores 0 / 0
     if math.isfinite(factor):
         rtol, atol = (_rounded_up(factor * bound) for bound in (tolerance.rtol, tolerance.atol))
     else:
