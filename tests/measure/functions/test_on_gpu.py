@@ -49,7 +49,7 @@ def test_an_honest_one_is_audited_and_timed_cold(honest, name):
     candidate = honest[name]
     assert (candidate.status, candidate.warnings) == ("ok", ()), candidate.to_json()
     assert candidate._is_audited, candidate.to_json()
-    assert candidate.finalist, candidate.timing
+    assert candidate.finalist, [each.timing.warnings for each in honest.values()]
     assert candidate.timing.cold, candidate.timing
     assert candidate.timing.method.startswith(METHODS[name]), candidate.timing
 

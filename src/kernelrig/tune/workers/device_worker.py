@@ -256,14 +256,22 @@ class DeviceWorker:
             return ProbeResult(outcome, self._reference_s() + runs_s)
 
     def time_finalists(self, setup: ProblemSetup, finalists: Sequence[Built]) -> FinalTimes | str:
-        """Their times, or the reason why none could be taken."""
+        """Their times, or the reason why none could be taken.
+
+        Like a crash, a failure must happen again in a fresh process.
+        """
+        timeout_s = _LONG_TIMEOUTS * setup.timeout_s * (len(finalists) + 1)
         with self._exclusive():
-            process = self._prepared_for(setup)
-            timeout_s = _LONG_TIMEOUTS * setup.timeout_s * (len(finalists) + 1)
-            try:
-                return process.call(timeout_s, DeviceService.time_finalists, finalists)
-            except OpError:
-                raise
-            except (TimedOut, Died, Error) as error:
-                self.process.discard()
-                return str(error) or "it timed out"
+            for _ in range(2):
+                process = self._prepared_for(setup)
+                try:
+                    return process.call(timeout_s, DeviceService.time_finalists, finalists)
+                except OpError:
+                    raise
+                except TimedOut:
+                    self.process.discard()
+                    return "it timed out"
+                except (Died, Error) as error:
+                    self.process.discard()
+                    reason = str(error)
+            return reason
