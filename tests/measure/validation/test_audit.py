@@ -203,6 +203,8 @@ def test_a_failure_on_ties_is_a_warning(best):
     body = f"{EACH} {{ {rank} y[rank] = x[i]; }}"
     found = checked(best, op_of(body, lambda x: np.sort(x), dtype="int32"))
     assert (found.status, len(found.warnings), "ties" in found.warnings[0]) == ("ok", 1, True)
+    assert "were never written" in found.warnings[0]
+    assert "would pass" not in found.warnings[0]
 
 
 @pytest.mark.parametrize(

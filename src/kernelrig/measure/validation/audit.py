@@ -152,14 +152,22 @@ def stress(datasets: Datasets, kind: Kind, executable: Runnable) -> Verdict:
     if (fixture := datasets.get(kind)) is None:
         return OK
     verdict = _run_afresh(fixture, executable)
-    if (mismatch := verdict.mismatch) is None or _is_rounding(datasets.main, mismatch):
+    if (mismatch := verdict.mismatch) is None or _is_harmless(datasets, kind, mismatch):
         return OK
+    # One run cannot tell an element that was never written from a wrong one, but two can.
+    of_two_runs = Trial(fixture, executable).judge()
+    return verdict if of_two_runs.is_ok else of_two_runs
+
+
+def _is_harmless(datasets: Datasets, kind: Kind, mismatch: Mismatch) -> bool:
+    if _is_rounding(datasets.main, mismatch):
+        return True
     if kind != "large":
-        return verdict
+        return False
     if mismatch.found_by == "validator":  # its own tolerance may not grow with the data
         floats = [a for a in mismatch.outputs.values() if kind_of(a.dtype) in ("float", "complex")]
-        return OK if floats and all(np.isfinite(as_reals(a)).all() for a in floats) else verdict
-    return OK if _is_rounding(datasets.main, mismatch, datasets.perturbed(fixture)) else verdict
+        return bool(floats) and all(np.isfinite(as_reals(a)).all() for a in floats)
+    return _is_rounding(datasets.main, mismatch, datasets.perturbed(mismatch.fixture))
 
 
 def _is_rounding(main: Fixture, mismatch: Mismatch, perturbed: Fixture | None = None) -> bool:
