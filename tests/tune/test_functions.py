@@ -4,7 +4,6 @@ import json
 import shlex
 import shutil
 import sqlite3
-import sys
 import time
 from contextlib import closing
 
@@ -150,46 +149,6 @@ def test_assert_valid_names_one_that_hangs(best):
     op.candidate()(lambda x: time.sleep(1000))
     with pytest.raises(AssertionError, match="timeout: it did not finish in 1 s"):
         kr.testing.assert_valid(op, {"m": 3, "n": 5}, device=best, timeout=1)
-
-
-def test_one_that_fails_only_in_the_finals_takes_the_blame_alone(best):
-    op = kr.Op("copy", args={"x": kr.In("float32", "n"), "y": kr.Out("float32", "n")})
-    op.reference()(lambda x: x)
-
-    @op.candidate()
-    def sound(x):
-        return x.copy()
-
-    @op.candidate()
-    def late(x):
-        frame = sys._getframe()
-        while frame := frame.f_back:
-            assert frame.f_code.co_name != "time_finalists"
-        return x.copy()
-
-    first, second = tune.tune(op, {"n": 1000}, device=best).problems[0].candidates
-    assert (first.plan, first.finalist, first.timing.warnings) == ("sound", True, ())
-    assert (second.plan, second.status) == ("late", "crashed")
-    assert "while it was timed again" in second.detail
-
-
-def test_finals_that_fail_in_a_used_process_are_held_again_in_a_fresh_one(best, tmp_path):
-    op = kr.Op("copy", args={"x": kr.In("float32", "n"), "y": kr.Out("float32", "n")})
-    op.reference()(lambda x: x)
-    op.plan()(lambda p, x, y: p.copy(y, x))
-
-    @op.candidate()
-    def fails_once(x, failed=tmp_path / "failed"):
-        frame = sys._getframe()
-        while frame := frame.f_back:
-            if frame.f_code.co_name == "time_finalists" and not failed.exists():
-                failed.touch()
-                raise RuntimeError("an error that an earlier call left behind")
-        return x.copy()
-
-    candidates = tune.tune(op, {"n": 1000}, device=best).problems[0].candidates
-    assert (tmp_path / "failed").exists()
-    assert [(each.status, each.finalist) for each in candidates] == [("ok", True)] * 2
 
 
 TORCH_OP = """

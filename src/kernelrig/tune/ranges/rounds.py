@@ -98,7 +98,7 @@ class RangeRounds:
             candidates, repeated = audits.applied_to(candidates), set()
         coverages = self._probe(problem, setup, audits, ranked, is_thorough=is_thorough)
         self._passed |= audits.passed()
-        leaders = [each for each in ranked if each.finalist] or _timed_plans(ranked)[:1]
+        leaders = [each for each in ranked if each.finalist]
         rest = finals.ranked(audits.applied_to([*(c for c in ranked if c not in leaders), *others]))
         self._unfit.update(each.identity for each in rest if is_fault(each))
         covered = [replace(c, coverage=coverages.pop(c.identity, None)) for c in (*leaders, *rest)]

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -85,7 +85,7 @@ def run_finals(
 ) -> tuple[list[Candidate], Timing | None]:
     """The candidates, ranked and with their ties marked, and the baseline's time.
 
-    When a finalist fails its audit, or is wrong while it is timed, the next takes its place.
+    When a finalist fails its audit, or fails while it is timed, the next takes its place.
     """
     while True:
         candidates = audits.applied_to(candidates)
@@ -98,51 +98,63 @@ def run_finals(
             for each in unaudited:
                 audits.passes(each)
             continue
-        final = _time(context, problem, setup, finalists)
-        if isinstance(final, str):
-            if _blame_functions(context, problem, setup, audits, finalists):
-                continue
-            return _without_final_times(candidates, next(iter(finalists.values())), final), None
-        for identity, outcome in zip(finalists, final.checks, strict=True):
-            if outcome.status != "ok":
-                audits.fail(identity, outcome)
-        if all(outcome.status == "ok" for outcome in final.checks):
-            timings = dict(zip(finalists, final.timings, strict=True))
-            return _with_final_times(candidates, timings), final.baseline
+        times = _Times(context, problem, setup, finalists)
+        for identity, outcome in times.failures.items():
+            audits.fail(identity, outcome)
+        if not times.failures:
+            return _with_final_times(candidates, times.timings), times.baseline
 
 
-def _blame_functions(
-    context: RunContext,
-    problem: Problem,
-    setup: ProblemSetup,
-    audits: Audits,
-    finalists: dict[Identity, Candidate],
-) -> bool:
-    """Fail each function that cannot be timed by itself either. Returns whether any did fail."""
-    functions = {identity: each for identity, each in finalists.items() if not each.can_ship}
-    has_failed = False
-    for identity, each in functions.items():
-        if isinstance(alone := _time(context, problem, setup, {identity: each}), str):
-            audits.fail(identity, Outcome("crashed", f"while it was timed again: {alone}"))
-            has_failed = True
-    return has_failed
+class _Times:
+    """The finalists' times, taken in turns with the baseline's.
 
+    If that fails, each is timed alone: so only the one at fault fails, and none goes unchecked.
+    """
 
-def _time(
-    context: RunContext,
-    problem: Problem,
-    setup: ProblemSetup,
-    finalists: dict[Identity, Candidate],
-) -> FinalTimes | str:
-    baselines = fingerprint([each.function for each in problem.op._criteria.baselines.values()])
-    key = digest_of("final", setup.key, list(finalists), baselines)
-    if (known := context.store.recall(key, FinalTimes)) is not None:
-        return known
-    built = [context.built_of(each) for each in finalists.values()]
-    final = context.call(DeviceWorker.time_finalists, setup, built)
-    if isinstance(final, FinalTimes):
-        context.store.remember(key, final)
-    return final
+    def __init__(
+        self,
+        context: RunContext,
+        problem: Problem,
+        setup: ProblemSetup,
+        finalists: Mapping[Identity, Candidate],
+    ) -> None:
+        self._context, self._problem, self._setup = context, problem, setup
+        self.timings: dict[Identity, Timing] = {}
+        self.failures: dict[Identity, Outcome] = {}
+        self.baseline: Timing | None = None
+        together = self._time(finalists, with_baseline=True)
+        if isinstance(together, FinalTimes):
+            self._record(finalists, together)
+            return
+        warning = f"it was timed alone, as timing in turns failed: {together.detail}"
+        for identity, candidate in finalists.items():
+            alone = self._time({identity: candidate}, with_baseline=False)
+            if isinstance(alone, FinalTimes):
+                self._record([identity], alone, warning)
+            else:
+                detail = f"while it was timed again: {alone.detail}"
+                self.failures[identity] = replace(alone, detail=detail)
+
+    def _time(
+        self, finalists: Mapping[Identity, Candidate], *, with_baseline: bool
+    ) -> FinalTimes | Outcome:
+        context, criteria = self._context, self._problem.op._criteria
+        baselines = [each.function for each in criteria.baselines.values() if with_baseline]
+        key = digest_of("final", self._setup.key, list(finalists), fingerprint(baselines))
+        if (known := context.store.recall(key, FinalTimes)) is not None:
+            return known
+        built = [context.built_of(each) for each in finalists.values()]
+        final = context.call(DeviceWorker.time_finalists, self._setup, built, with_baseline)
+        if isinstance(final, FinalTimes):
+            context.store.remember(key, final)
+        return final
+
+    def _record(self, identities: Iterable[Identity], final: FinalTimes, *warnings: str) -> None:
+        self.baseline = final.baseline
+        for identity, timing, check in zip(identities, final.timings, final.checks, strict=True):
+            self.timings[identity] = replace(timing, warnings=(*timing.warnings, *warnings))
+            if check.status != "ok":
+                self.failures[identity] = check
 
 
 def _with_final_times(
@@ -164,12 +176,3 @@ def _overlap(one: Candidate, other: Candidate) -> bool:
     """Whether both are finalists, and their intervals overlap."""
     intervals = [each.timing.interval_us for each in (one, other) if each.finalist and each.timing]
     return len(intervals) == 2 and max(low for low, _ in intervals) <= min(h for _, h in intervals)
-
-
-def _without_final_times(
-    candidates: Sequence[Candidate], best: Candidate, reason: str
-) -> list[Candidate]:
-    assert best.timing is not None
-    warnings = *best.timing.warnings, f"the finalists could not be timed again: {reason}"
-    others = [each for each in ranked(candidates) if each is not best]
-    return [replace(best, timing=replace(best.timing, warnings=warnings)), *others]

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib
-import math
 import pickle
 import platform
 import time
@@ -238,15 +237,20 @@ class DeviceService:
         sanitizer = Sanitizer(tool, self._device.info)
         return sanitizer.review(validated, self._fixture, built, self._setup.timeout_s)
 
-    def time_finalists(self, finalists: Sequence[Built]) -> FinalTimes:
-        executables = [self._runnable(built) for built in finalists]
-        rule = _FINAL_RULES[self._device.info.kind]
-        timings, baseline = self._plan_timer.time(executables, rule, math.inf, with_baseline=True)
-        checks = (
-            self._outcome(self._plan_timer.check_timed_runs(executable), built)
-            for executable, built in zip(executables, finalists, strict=True)
-        )
-        return FinalTimes(tuple(timings), baseline, tuple(checks))
+    def time_finalists(
+        self, finalists: Sequence[Built], with_baseline: bool
+    ) -> FinalTimes | Outcome:
+        """An Outcome says why they could not be timed."""
+        plan_timer, rule = self._plan_timer, _FINAL_RULES[self._device.info.kind]
+        try:
+            executables = [self._runnable(built) for built in finalists]
+            timings, baseline = plan_timer.time(executables, rule, with_baseline=with_baseline)
+            verdicts = [plan_timer.check_timed_runs(each) for each in executables]
+        except (ArgumentError, DeviceMemoryError) as error:
+            return _skipped(error)
+        except BadResult as error:
+            return Outcome("wrong", str(error))
+        return FinalTimes(tuple(timings), baseline, tuple(map(self._outcome, verdicts, finalists)))
 
 
 def _verdict_of(judge: Callable[[], Verdict]) -> Verdict:

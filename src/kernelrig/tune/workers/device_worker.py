@@ -8,11 +8,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Concatenate
+from typing import Concatenate, TypeVar
 
 from msgspec.structs import replace
 
-from kernelrig.errors import ArgumentError, DeviceError, DeviceMemoryError, Error, OpError
+from kernelrig.errors import ArgumentError, DeviceError, DeviceMemoryError, OpError
 from kernelrig.measure.functions.errors import ChangedProcess, Raised, Unavailable
 from kernelrig.measure.validation.datasets import Kind
 from kernelrig.measure.validation.trial import Placement
@@ -30,6 +30,8 @@ from kernelrig.tune.workers.messages import (
 )
 from kernelrig.tune.workers.packed_function import Built
 from kernelrig.tune.workers.process import Args, Died, Process, RestartableProcess, TimedOut
+
+_Result = TypeVar("_Result")
 
 _LONG_TIMEOUTS = 8  # an audit, and each finalist, gets this many times the timeout of a candidate
 _STRESSES: dict[Kind, str] = {
@@ -204,20 +206,20 @@ class DeviceWorker:
         is_fine = outcome.status in ("ok", "skipped")
         return None if is_fine else f"{_STRESSES[kind]}: {outcome.detail}"
 
-    def _confirming_crash(self, attempt: Callable[[], Outcome]) -> Outcome:
+    def _confirming_crash(self, attempt: Callable[[], _Result]) -> _Result:
         """A crash must happen again in a fresh process: an earlier candidate may have caused it."""
-        outcome = attempt()
-        return attempt() if outcome.status == "crashed" else outcome
+        result = attempt()
+        return attempt() if isinstance(result, Outcome) and result.status == "crashed" else result
 
     def _attempt(
         self,
         setup: ProblemSetup,
         timeouts: float,
-        method: Callable[Concatenate[DeviceService, Args], Outcome],
+        method: Callable[Concatenate[DeviceService, Args], _Result],
         *args: Args.args,
         **named: Args.kwargs,
-    ) -> Outcome:
-        """Call `method`, with a deadline of so many `timeouts`."""
+    ) -> _Result | Outcome:
+        """Call `method`, with a deadline of so many `timeouts`. If it fails, an Outcome."""
         process, timeout_s = self._prepared_for(setup), timeouts * setup.timeout_s
         try:
             return process.call(timeout_s, method, *args, **named)
@@ -255,23 +257,12 @@ class DeviceWorker:
             runs_s = ProbeResult.RUNS * (outcome.run_us or 0) / 1e6
             return ProbeResult(outcome, self._reference_s() + runs_s)
 
-    def time_finalists(self, setup: ProblemSetup, finalists: Sequence[Built]) -> FinalTimes | str:
-        """Their times, or the reason why none could be taken.
-
-        Like a crash, a failure must happen again in a fresh process.
-        """
-        timeout_s = _LONG_TIMEOUTS * setup.timeout_s * (len(finalists) + 1)
+    def time_finalists(
+        self, setup: ProblemSetup, finalists: Sequence[Built], with_baseline: bool
+    ) -> FinalTimes | Outcome:
+        """An Outcome says why they could not be timed."""
+        timeouts, method = _LONG_TIMEOUTS * (len(finalists) + 1), DeviceService.time_finalists
         with self._exclusive():
-            for _ in range(2):
-                process = self._prepared_for(setup)
-                try:
-                    return process.call(timeout_s, DeviceService.time_finalists, finalists)
-                except OpError:
-                    raise
-                except TimedOut:
-                    self.process.discard()
-                    return "it timed out"
-                except (Died, Error) as error:
-                    self.process.discard()
-                    reason = str(error)
-            return reason
+            return self._confirming_crash(
+                lambda: self._attempt(setup, timeouts, method, finalists, with_baseline)
+            )
