@@ -169,7 +169,7 @@ def test_host_code_is_sent_to_nvcc(text):
 
 
 @pytest.mark.parametrize(
-    ("header", "call"), [("algorithm", "abs(int(*y))"), ("complex", "sqrtf(*y)")]
+    ("header", "call"), [("algorithm", "abs(int(*y))"), ("complex", "isnan(*y)")]
 )
 def test_a_function_that_using_namespace_std_makes_ambiguous_is_told_the_cure(header, call):
     def text(prefix):
