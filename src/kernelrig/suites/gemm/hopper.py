@@ -8,8 +8,8 @@ from kernelrig.suites.gemm.half import MAX_GRID_YZ, MAX_SIZE, alpha, batched, is
 from kernelrig.suites.gemm.operands import piece
 from kernelrig.suites.gemm.product import Product, ProductOf
 
-_LINE_NBYTES = 128  # of a slice along k
-_SHARED_NBYTES = 227 * 1024
+LINE_NBYTES = 128  # of a slice along k
+SHARED_NBYTES = 227 * 1024
 _REALIGN_THREADS = 128
 
 
@@ -32,9 +32,9 @@ def _panel_width(extent: int) -> int:
 
 def _slices(p: Planner, operand: PlanArray, extent: int, k_major: int, sharers: int) -> object:
     """The map for one block's share of a `Slice` of `operand`, which is [batch, m or n, k]."""
-    block_k = _LINE_NBYTES // operand.dtype.itemsize
+    block_k = LINE_NBYTES // operand.dtype.itemsize
     if k_major:
-        return p.tensor_map(operand, box=(1, extent // sharers, block_k), swizzle=_LINE_NBYTES)
+        return p.tensor_map(operand, box=(1, extent // sharers, block_k), swizzle=LINE_NBYTES)
     width = _panel_width(extent)
     return p.tensor_map(operand.mT, box=(1, block_k // sharers, width), swizzle=2 * width)
 
@@ -76,7 +76,7 @@ def _launch(
         k,
         grid=cluster * kr.minimum(cluster_tiles, p.device.compute_units // cluster),
         block=256 if block_m == 64 else 384,
-        shared=_SHARED_NBYTES,
+        shared=SHARED_NBYTES,
         cluster=cluster if cluster > 1 else None,
     )
 

@@ -5,11 +5,10 @@ from typing import Any
 import kernelrig as kr
 from kernelrig import Planner
 from kernelrig.suites.gemm.half import MAX_SIZE, alpha, batched, is_half, matrices
+from kernelrig.suites.gemm.hopper import LINE_NBYTES, SHARED_NBYTES
 from kernelrig.suites.gemm.operands import require_pieces
 from kernelrig.suites.gemm.product import ProductOf
 
-_LINE_NBYTES = 128  # of a stage, along k
-_SHARED_NBYTES = 227 * 1024
 _LOW = 64  # rows: a kernel for tiles up to this height compiles sooner, and has fewer registers
 _MAX_SUMS = {64: 128, 128: 128, 192: 96, 256: 64}  # that fit a thread's registers, by COLUMNS
 
@@ -45,9 +44,9 @@ def add_plans(op: kr.Op, product_of: ProductOf, *, fp8: bool = False) -> None:
     ) -> None:
         product = product_of(named)
         a, b, (batch, m, n, k) = batched(product.a), batched(product.b).mT, product.sizes
-        box_rows, block_k = 16 if ROWS <= _LOW else 32, _LINE_NBYTES // a.dtype.itemsize
-        a_map = p.tensor_map(a, box=(1, box_rows, block_k), swizzle=_LINE_NBYTES)
-        b_map = p.tensor_map(b, box=(1, COLUMNS, block_k), swizzle=_LINE_NBYTES)
+        box_rows, block_k = 16 if ROWS <= _LOW else 32, LINE_NBYTES // a.dtype.itemsize
+        a_map = p.tensor_map(a, box=(1, box_rows, block_k), swizzle=LINE_NBYTES)
+        b_map = p.tensor_map(b, box=(1, COLUMNS, block_k), swizzle=LINE_NBYTES)
         require_pieces(p, product.d)
         p.require((product.c.strides[-2] == 0) | (product.beta == 0))
 
@@ -75,6 +74,6 @@ def add_plans(op: kr.Op, product_of: ProductOf, *, fp8: bool = False) -> None:
             tiles_m,
             grid=blocks * (tiles if SPLIT > 1 else kr.minimum(tiles, clusters)),
             block=2 * COLUMNS + 32,
-            shared=_SHARED_NBYTES,
+            shared=SHARED_NBYTES,
             cluster=blocks if blocks > 1 else None,
         )
