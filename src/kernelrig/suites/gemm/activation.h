@@ -11,7 +11,8 @@
 ELEMENTWISE times_sigmoid(float x, float of) { return x / (1.0f + exp(-of)); }
 #elif defined(T_bfloat16) && __CUDA_ARCH__ >= 750
 #define ELEMENTWISE static __device__ __forceinline__ float
-// One special-function instruction in place of two. Its 11 bits are more than bfloat16 keeps.
+// One special-function instruction in place of two. Its 11 bits leave an error of up to |x| / 4096:
+// less than bfloat16's rounding, except in the small results of a negative x.
 ELEMENTWISE times_sigmoid(float x, float of) {
     float tanh;
     asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(0.5f * of));
