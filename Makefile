@@ -7,7 +7,7 @@ OUTPUT := demo-output
 CUDA_EXTRA = $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version *: *12\.'),cuda12,cuda)
 DEVICE_EXTRA := $(shell if nvidia-smi -L >/dev/null 2>&1; then echo $(CUDA_EXTRA); \
 	elif [ -e /dev/kfd ]; then echo hip; else echo cpu; fi)
-COMPILED := pyproject.toml setup.py $(wildcard src/kernelrig/launch/*.pxi src/kernelrig/launch/*.pyx)
+COMPILED := pyproject.toml setup.py $(wildcard $(addprefix src/kernelrig/launch/,*.pxi *.pyx runtime/*))
 
 # Tests in one file share their tuning runs, so a file stays on one worker.
 PYTEST := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -q -n 2 --dist loadfile

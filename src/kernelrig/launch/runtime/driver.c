@@ -45,18 +45,15 @@ static uint32_t *kr_add_attribute(kr_launch_config *config, int32_t id)
     return attribute->value;
 }
 
-/* With the cluster as its one attribute, if there is one. `room` takes the attributes. */
-static kr_launch_config kr_config_of(const kr_geometry *geometry, kr_launch_attribute *room,
-                                     void *stream)
+/* The cluster, if there is one, becomes an attribute. */
+static inline void kr_set_geometry(kr_launch_config *config, const kr_geometry *geometry)
 {
-    kr_launch_config config = {
-        .shared_nbytes = geometry->shared_nbytes, .stream = stream, .attributes = room};
-    memcpy(config.grid, geometry->grid, sizeof config.grid);
-    memcpy(config.block, geometry->block, sizeof config.block);
+    config->shared_nbytes = geometry->shared_nbytes;
+    memcpy(config->grid, geometry->grid, sizeof config->grid);
+    memcpy(config->block, geometry->block, sizeof config->block);
     if (geometry->cluster[0])
-        memcpy(kr_add_attribute(&config, KR_CLUSTER_DIMENSION), geometry->cluster,
+        memcpy(kr_add_attribute(config, KR_CLUSTER_DIMENSION), geometry->cluster,
                sizeof geometry->cluster);
-    return config;
 }
 
 static int kr_launch_with_attributes(const kr_driver *driver, void *function,
@@ -64,7 +61,8 @@ static int kr_launch_with_attributes(const kr_driver *driver, void *function,
                                      void *stream)
 {
     _Alignas(8) kr_launch_attribute room[3];
-    kr_launch_config config = kr_config_of(geometry, room, stream);
+    kr_launch_config config = {.stream = stream, .attributes = room};
+    kr_set_geometry(&config, geometry);
     if (geometry->is_cooperative)
         *kr_add_attribute(&config, KR_COOPERATIVE) = 1;
     if (geometry->is_pdl)
@@ -148,7 +146,8 @@ KR_FUNCTION int64_t kr_resident_blocks(const kr_driver *driver, void *function,
     }
     /* A cluster must fit in one group of multiprocessors, which can leave some unused. */
     _Alignas(8) kr_launch_attribute room[1];
-    kr_launch_config config = kr_config_of(geometry, room, NULL);
+    kr_launch_config config = {.attributes = room};
+    kr_set_geometry(&config, geometry);
     memcpy(config.grid, cluster, sizeof config.grid);
     if (driver->resident_clusters(&count, function, &config))
         return 0;

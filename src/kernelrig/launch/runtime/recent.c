@@ -33,10 +33,12 @@ static inline size_t kr_write_key(const kr_call *call, int64_t *key)
 
 static inline kr_recent *kr_place_for(kr_selector *selector, const int64_t *key, size_t size)
 {
-    uint64_t sum = 0;
-    for (size_t index = 0; index < size; index++)
-        sum = sum * 33 + (uint64_t)key[index];
-    return &selector->recent[kr_mix(0, sum ^ sum >> 32) % KR_RECENT_CALLS];
+    uint64_t sum = 0, weighted = 0; /* Fletcher's checksum, which takes one cycle a word */
+    for (size_t index = 0; index < size; index++) {
+        sum += (uint64_t)key[index];
+        weighted += sum;
+    }
+    return &selector->recent[kr_mix(0, weighted ^ weighted >> 32) % KR_RECENT_CALLS];
 }
 
 /* A thread never waits for an entry: if another has it, this one works the call out itself. */

@@ -4,18 +4,18 @@
 #include "call.h"
 
 /* Of a step that `kr_prepare` has accepted, and whose grid is not empty. */
-static inline kr_geometry kr_geometry_of(const kr_step *step, const kr_value *registers)
+static inline void kr_read_geometry(kr_geometry *geometry, const kr_step *step,
+                                    const kr_value *registers)
 {
-    kr_geometry geometry = {.shared_nbytes = (uint32_t)registers[step->shared_nbytes].integer,
-                            .is_cooperative = (int)step->is_cooperative,
-                            .is_pdl = (int)step->is_pdl};
+    geometry->shared_nbytes = (uint32_t)registers[step->shared_nbytes].integer;
+    geometry->is_cooperative = (int)step->is_cooperative;
+    geometry->is_pdl = (int)step->is_pdl;
     for (int axis = 0; axis < 3; axis++) {
-        geometry.grid[axis] = (uint32_t)registers[step->grid[axis]].integer;
-        geometry.block[axis] = (uint32_t)registers[step->block[axis]].integer;
-        if (step->has_cluster)
-            geometry.cluster[axis] = (uint32_t)registers[step->cluster[axis]].integer;
+        geometry->grid[axis] = (uint32_t)registers[step->grid[axis]].integer;
+        geometry->block[axis] = (uint32_t)registers[step->block[axis]].integer;
+        geometry->cluster[axis] =
+            step->has_cluster ? (uint32_t)registers[step->cluster[axis]].integer : 0;
     }
-    return geometry;
 }
 
 static inline bool kr_has_empty_grid(const kr_step *step, const kr_value *registers)
@@ -41,9 +41,11 @@ static const char *kr_check_cluster(const kr_step *step, const kr_device *device
 }
 
 /* The driver is asked only when the shape of a block changes. */
-static const char *kr_check_occupancy(const kr_device *device, kr_function *function,
-                                      kr_geometry geometry)
+static const char *kr_check_occupancy(const kr_step *step, const kr_device *device,
+                                      kr_function *function, const kr_value *registers)
 {
+    kr_geometry geometry;
+    kr_read_geometry(&geometry, step, registers);
     const uint32_t *grid = geometry.grid, *block = geometry.block, *cluster = geometry.cluster;
     const uint64_t threads = block[0] * block[1] * block[2];
     const uint64_t blocks = cluster[0] * cluster[1] * cluster[2];
@@ -102,7 +104,7 @@ static inline const char *kr_check_launch(const kr_step *step, const kr_device *
     if (step->tensor_maps.count && (device->max_cluster == 1 || !device->driver.encode_tensor_map))
         return "the device has no tensor maps";
     if (step->is_cooperative)
-        return kr_check_occupancy(device, function, kr_geometry_of(step, registers));
+        return kr_check_occupancy(step, device, function, registers);
     return NULL;
 }
 
@@ -178,6 +180,7 @@ static inline int kr_run_function(const kr_call *call, const kr_step *step, void
 {
     const kr_value *registers = call->registers;
     _Alignas(16) char packed[step->packed.count + 1];
+    kr_geometry geometry;
     memcpy(packed, KR_TEXT(step->packed), (size_t)step->packed.count);
     KR_FOR_EACH(kr_number, number, step->numbers)
         kr_write_low_bytes(packed + number->at, &registers[number->value], number->nbytes);
@@ -197,7 +200,7 @@ static inline int kr_run_function(const kr_call *call, const kr_step *step, void
         *failure = ((kr_host_function)(uintptr_t)handle)(packed, stream);
         return *failure ? KR_HOST_FAILED : 0;
     }
-    const kr_geometry geometry = kr_geometry_of(step, registers);
+    kr_read_geometry(&geometry, step, registers);
     const kr_arguments arguments = {packed, (size_t)step->packed.count,
                                     KR_ITEMS(int64_t, step->parameters), step->parameters.count};
     return kr_launch(&call->selector->device->driver, handle, &geometry, arguments, stream);
