@@ -46,6 +46,8 @@ def test_every_built_candidate_lists_what_it_launches(device):
         "too large": ("skipped", ["stage", "twice"]),
         "wild": ("crashed", ["stage", "wild", "twice"]),
     }
+    if device.info.arch.startswith("Portable Computing") and device.info.driver.startswith("5."):
+        pytest.skip("PoCL 5 reports no local memory for a kernel's own arrays")
     # OpenCL's figure includes what the runtime needs for itself: with NVIDIA's, four bytes.
     own = 4 if device.info.arch.startswith("NVIDIA CUDA/") else 0
     assert {each.kernels[0].shared_nbytes for each in problem.candidates} == {1024 + own}

@@ -171,7 +171,7 @@ def test_aligned_tiles(device, transposes, tile_m, tile_k):
         check(gemm, device, "float32", sizes, transposes + "T", padding=4, beta=1.0)
     if transposes == "NT":
         check(gemm, device, "float32", (1, 67, 131, 24), "NTN")
-    for sizes, padding in ((1, 4, 4, 20), 0), ((1, 4, 4, 16), 2):
+    for sizes, padding in ((1, 4, 4, 20), 0), ((1, 4, 4, 0), 0), ((1, 4, 4, 16), 2):
         with pytest.raises(kr.NoVariantError, match="needs"):
             check(gemm, device, "float32", sizes, transposes + "N", padding=padding)
 

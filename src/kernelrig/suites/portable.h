@@ -17,6 +17,7 @@ typedef ulong u64;
 #define THREAD_ID ((int)get_local_id(0))
 #define BLOCK_ID ((u32)get_group_id(0))
 #define BLOCK_COUNT ((u32)get_num_groups(0))
+// PoCL 5 miscompiles a barrier in a loop that may not be entered. Make that a do-while loop.
 #define sync_block() barrier(CLK_LOCAL_MEM_FENCE)
 
 #else

@@ -1,5 +1,5 @@
 // How tiled.cu copies slices of a and b to shared memory four floats at a time. Their contiguous
-// axes are known (A_K_MAJOR, B_K_MAJOR) and aligned, and k is a multiple of TILE_K.
+// axes are known (A_K_MAJOR, B_K_MAJOR) and aligned, and k is a positive multiple of TILE_K.
 #pragma once
 
 #define RUNS(width) (LOADS(width) / 4)  // of four floats, per thread and slice

@@ -50,7 +50,8 @@ KERNEL(THREADS) tiled(const OPERAND(a), const OPERAND(b), const MATRIX(c), MATRI
 
     float sums[MICRO][MICRO] = {{0}};
     int turn = 0;
-    for (i64 k_left = k; k_left > 0; k_left -= TILE_K, turn ^= 1) {
+    i64 k_left = k;
+    do {
         deposit(&a_reader, a_staged, a_slices[turn], TILE_M);
         deposit(&b_reader, b_staged, b_slices[turn], TILE_N);
         sync_block();
@@ -66,7 +67,8 @@ KERNEL(THREADS) tiled(const OPERAND(a), const OPERAND(b), const MATRIX(c), MATRI
 #pragma unroll
                 for (int j = 0; j < MICRO; j++) sums[i][j] += a_values[i] * b_values[j];
         }
-    }
+        k_left -= TILE_K, turn ^= 1;
+    } while (k_left > 0);
 
 #pragma unroll
     for (int i = 0; i < MICRO; i++)

@@ -68,7 +68,7 @@ def add_aligned_plan(op: kr.Op, product_of: ProductOf) -> None:
     ) -> None:  # fmt: skip
         product = product_of(named)
         a, b = product.a, product.b
-        p.require(a.shape[-1] % TILE_K == 0)
+        p.require(a.shape[-1] > 0, a.shape[-1] % TILE_K == 0)
         for operand in a if A_K_MAJOR else a.mT, b.mT if B_K_MAJOR else b:
             require_pieces(p, operand)
         _launch(
