@@ -3,6 +3,7 @@
 import collections
 import random
 import statistics
+import time
 
 import numpy as np
 import pytest
@@ -157,6 +158,21 @@ def test_work_left_on_another_stream_is_caught(gpu, torch, how):
 
     with pytest.raises(kr.ArgumentError, match="another stream"):
         kr.bench(work, torch.ones(N, device="cuda"))
+
+
+def test_a_slow_synchronization_is_not_taken_for_work_on_another_stream(gpu, torch, monkeypatch):
+    """As on a shared card, the first one after any work is slow, and a second is not."""
+    streams, synchronize, waited = type(gpu._backend), kr.Device.synchronize, []
+    wait = streams.wait
+
+    def slow_synchronize(device):
+        time.sleep(0.002 if waited else 0)
+        waited.clear()
+        synchronize(device)
+
+    monkeypatch.setattr(streams, "wait", lambda *args: waited.append(wait(*args)))
+    monkeypatch.setattr(kr.Device, "synchronize", slow_synchronize)
+    assert kr.bench(torch.neg, torch.ones(N, device="cuda")).method.startswith("graph")
 
 
 def test_a_joined_stream_is_timed(torch):

@@ -7,6 +7,7 @@ from typing import cast
 
 from kernelrig.backends.protocol import Streams, UnjoinedStream
 from kernelrig.errors import ArgumentError
+from kernelrig.measure.support_kernels import memory_kernels
 from kernelrig.measure.timing import samplers
 from kernelrig.measure.timing.cache_flush import cache_flush_of
 from kernelrig.measure.timing.event_timer import Section, Work, event_timer_of
@@ -23,6 +24,7 @@ _BATCH_US = 1500
 _BATCH_NODES = 512  # with fills among them, four times as many fill the queue and block the host
 _FIRST_LAUNCH_US = 10  # at most what a lone first launch takes beyond its kernel
 _STRAY_US = 30  # the least work on another stream that a synchronization shows
+_STRAY_TRIALS = 8  # by chance alone, one call in 12,870 at most would be slower in all of them
 
 _GRAPH, _EVENTS = "graph", "events (not capturable; queued ahead)"
 _ON_OTHER_STREAMS = "it runs on other streams"
@@ -119,12 +121,23 @@ def _without_events(device: Device, call: TimedCall, why: str) -> Sampler | None
 
 
 def _leaves_work_running(device: Device, run: Work) -> bool:
-    """Whether, three times out of three, the device is still busy when our stream is done."""
-    for _ in range(3):
-        run()
+    """Whether the device is always still busy when our stream is done.
+
+    On a shared card or a busy host, a synchronization may be slow after any work. So each one after
+    `run` must be slower than all those after an empty kernel.
+    """
+
+    def still_busy_us(work: Work) -> float:
+        work()
         cast(Streams, device._backend).wait(event_timer_of(device).stream)
-        first, idle = (samplers.host_clock(device.synchronize) for _ in range(2))
-        if first - idle < _STRAY_US:
+        return samplers.host_clock(device.synchronize)
+
+    nothing = memory_kernels(device)["nothing"].bind(grid=1, block=1)
+    least_us, usual_us = math.inf, 0.0
+    for _ in range(_STRAY_TRIALS):
+        usual_us = max(usual_us, still_busy_us(nothing))
+        least_us = min(least_us, still_busy_us(run))
+        if least_us < usual_us + _STRAY_US:
             return False
     return True
 
