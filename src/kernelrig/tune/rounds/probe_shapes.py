@@ -4,10 +4,13 @@ They are tiny, ragged, oddly laid out, and as near to the edges of the plan's gu
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, cast
+
+from msgspec.structs import replace
 
 from kernelrig.abi.dtypes import dtype_of, kind_of
 from kernelrig.backends.protocol import DeviceInfo
@@ -54,6 +57,12 @@ def probes_for(
     return [*found, *chooser.amplified(), *chooser.negated(), *chooser.in_place()]
 
 
+def _constants(plan: Plan, name: str) -> list[int]:
+    """The positive integers in the guards that mention `name`, in order."""
+    guards = (guard for guard in plan.guards if name in symbols_in(guard))
+    return sorted({n for guard in guards for n in leaves(guard) if type(n) is int and n > 0})
+
+
 class _Chooser:
     def __init__(
         self, interface: Interface, plan: Plan, tuned: Values, info: DeviceInfo, limit: int
@@ -61,6 +70,9 @@ class _Chooser:
         self._interface, self._plan, self._tuned, self._info = interface, plan, dict(tuned), info
         self._orders, self._limit = axis_orders(interface, tuned), limit
         self._max_elements = max(_MAX_ELEMENTS, self._elements(tuned))
+        self._constants = functools.cache(functools.partial(_constants, plan))
+        on_sizes = (guard for guard in plan.guards if {*symbols_in(guard)} <= {*interface.sizes})
+        self._size_guards = replace(plan, guards=tuple(on_sizes))
         pitches = {c for name in interface.stride_symbols for c in self._constants(name)}
         self._multiples = sorted({*_POWERS[:8], *(c for c in pitches if c <= _POWERS[-1])})
         self._small = self._near(self._spread(_SMALL)) or self._tuned
@@ -171,11 +183,6 @@ class _Chooser:
                 tries = (self._fitted({**base, spec.name: other}) for other in others)
                 yield next(filter(self._is_affordable, tries), None)
 
-    def _constants(self, name: str) -> list[int]:
-        """The positive integers in the guards that mention `name`, in order."""
-        guards = (guard for guard in self._plan.guards if name in symbols_in(guard))
-        return sorted({n for guard in guards for n in leaves(guard) if type(n) is int and n > 0})
-
     def _spread(self, choices: Sequence[int]) -> dict[str, int]:
         return {name: choices[i % len(choices)] for i, name in enumerate(self._interface.sizes)}
 
@@ -189,6 +196,8 @@ class _Chooser:
         self, values: Values, orders: Mapping[str, Sequence[int]] | None = None, **layout: Any
     ) -> _Try:
         """`values` with the tightest strides that the guards accept, if any do."""
+        if failed_guard(self._size_guards, values):  # as most tries do, and this is far quicker
+            return None
         for multiple in self._multiples if self._interface.stride_symbols else [1]:
             try:
                 fitted = with_strides(
