@@ -90,6 +90,7 @@ class Screening:
         self._running: dict[str, tuple[_Job, Future[Outcome]]] = {}
         self._evaluated: set[str] = set()  # in this run, so not to be marked as cached
         self._preparing: Future[Any] | None = None
+        self._prepared_key = digest_of("prepared", setup.key)
         self._datasets = list(typing.get_args(Kind))  # that the audit will need
         self._is_exhausted = self._has_dropped = False
         self._resumed = {each._point for each in so_far}
@@ -189,12 +190,18 @@ class Screening:
         if reason := trace.exceeded_limit or failed_guard(trace.plan, self._env):
             self._skip(point, reason)
             return False
+        if self._preparing is None and not self._context.store.recall(self._prepared_key, bool):
+            self._prepare()  # now, as the first build may wait for its compiler to load
         build = Build(trace, self._context.builds.compile)
         self._compiling.append((point, build))
         if self._preparing is None and not build.done():
-            # The reference is computed while the first candidates compile.
-            self._preparing = self._context.workers.submit(DeviceWorker.prepare, self._setup)
+            self._prepare()
         return True
+
+    def _prepare(self) -> None:
+        """The reference is computed while the first candidates compile. A rerun may not need it."""
+        self._preparing = self._context.workers.submit(DeviceWorker.prepare, self._setup)
+        self._context.store.remember(self._prepared_key, True)
 
     def _skip(self, point: Point, reason: str) -> None:
         store, outcome = self._context.store, Outcome("skipped", reason)
