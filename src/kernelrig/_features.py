@@ -19,6 +19,7 @@ KNOWN = frozenset(
     {
         "broadcast probes",
         "compiled launches",
+        "computed boxes",
         "float arithmetic",
         "host calls",
         "in-place probes",

@@ -33,7 +33,9 @@ extern "C" __global__ void add_two(const float* x, float* reversed, float* y, in
     cooperative_groups::this_grid().sync();
     for (int i = first; i < count; i += step) y[i] = reversed[count - 1 - i] + 2;
 }
-extern "C" __global__ void add_four(const float* x, float* y, int count) {
+struct alignas(64) Map { char bytes[128]; };
+extern "C" __global__ void
+add_four(const __grid_constant__ Map unused, const float* x, float* y, int count) {
     asm volatile("griddepcontrol.wait;" ::: "memory");
     const int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < count) y[i] = x[i] + 4;
@@ -79,7 +81,8 @@ def in_five_steps(p, x, y, m, n, TILE):
     launcher = p.kernel("launch_add_one", source=kr.Source(text=LAUNCHER, compiler="nvcc"))
     p.call(launcher, x, a, x.size, p.stream)
     p.launch("add_two", a, b, c, x.size, grid=p.device.compute_units, block=128, cooperative=True)
-    p.launch("add_four", c, a, x.size, grid=kr.cdiv(x.size, 128), block=128, pdl=True)
+    rows = p.tensor_map(c, box=(kr.minimum(m, TILE), 4))
+    p.launch("add_four", rows, c, a, x.size, grid=kr.cdiv(x.size, 128), block=128, pdl=True)
     tiles = kr.cdiv(m, TILE), kr.cdiv(n, TILE)
     maps = [p.tensor_map(each, box=(TILE, TILE)) for each in (a, b)]
     p.launch(add_to_tiles, *maps, m, n, AMOUNT=8, grid=tiles, num_ctas=2)  # in clusters

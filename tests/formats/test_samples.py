@@ -21,7 +21,7 @@ from kernelrig.tune.storage.store import Store
 SAMPLES = Path(__file__).with_name("samples")
 FULL = ["format1_cuda", "format1_opencl"]
 FORMAT2 = ["format2_cuda", "format2_opencl"]
-NEEDS_A_GPU = {"compiled launches", "host calls", "launch attributes"}
+NEEDS_A_GPU = {"compiled launches", "computed boxes", "host calls", "launch attributes"}
 
 
 @pytest.fixture
@@ -131,6 +131,7 @@ def test_the_cuda_sample_of_format_2_has_the_other_features(copy_of):
     assert call.args[-1] == model.CallersStream()
     assert cooperative.cooperative
     assert dependent.pdl
+    assert dependent.args[0].fixed_box is None
     assert in_clusters.cluster == (2, 1, 1)
     assert sample.binaries[variant.binaries[in_clusters.binary]].launch.tiles
     assert sample.binaries[variant.binaries[with_scratch.binary]].launch.scratch_nbytes

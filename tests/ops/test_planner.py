@@ -41,6 +41,7 @@ def test_a_numpy_integer_gives_the_plan_that_an_int_does(operand):
     [
         (lambda p: p.launch("k", 2**64, grid=1, block=1), "must fit in 64 bits"),
         (lambda p: p.call("run", (128, 1, 1)), r"as for a dim3: p\.struct\("),
+        (lambda p, x, n: p.tensor_map(x, box=(8, n)), "last size of box= must be a plain number"),
         (lambda p: p.call(print), "p.call takes a host function's name"),
         (lambda p, bias: p.fill(bias, 1), "expected an argument, scratch or p.symbol.*got None"),
     ],

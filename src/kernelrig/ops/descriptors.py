@@ -8,19 +8,21 @@ from kernelrig.errors import ArgumentError, unknown
 from kernelrig.ops.views import PlanArray
 from kernelrig.plan import model
 from kernelrig.plan.operands import TENSOR_MAP_NBYTES
-from kernelrig.plan.symbolic import Expr
+from kernelrig.plan.symbolic import Expr, Size
 
 _OperandOf: TypeAlias = Callable[[object], model.Operand]
+MAX_BOX = 256  # of TMA. Triton splits a larger block into several transfers
 
 
-def tensor_map_guards(array: PlanArray, box: Sequence[int], swizzle: int) -> list[Expr | bool]:
+def tensor_map_guards(array: PlanArray, box: Sequence[Size], swizzle: int) -> list[Expr | bool]:
     """What TMA needs of `array`. Raises ArgumentError for what no array could satisfy."""
     if (itemsize := array.dtype.itemsize) not in (1, 2, 4, 8):
         raise ArgumentError(f"a tensor map's elements have 1, 2, 4 or 8 bytes, got {array}")
     has_rank = 1 <= len(box) == array.ndim <= model.MAX_TENSOR_MAP_RANK
-    if not has_rank or not all(size >= 1 for size in box):
+    if not has_rank or not all(isinstance(size, Expr) or size >= 1 for size in box):
         raise ArgumentError(f"box= has a size for each of up to 5 axes of {array}, got {box}")
-    row_nbytes = box[-1] * itemsize
+    if isinstance(row_nbytes := box[-1] * itemsize, Expr):
+        raise ArgumentError(f"the last size of box= must be a plain number, got `{box[-1]}`")
     if swizzle not in (0, 32, 64, 128) or row_nbytes % 16 or row_nbytes > (swizzle or row_nbytes):
         raise ArgumentError(
             "swizzle= is 0, 32, 64 or 128, and a box's row is a multiple of 16 bytes that fits "
@@ -30,7 +32,7 @@ def tensor_map_guards(array: PlanArray, box: Sequence[int], swizzle: int) -> lis
     guards = [array.aligned(16), columns > 0, (step == 1) | (columns == 1)]
     for size, stride in outer:
         guards += [size > 0, (size == 1) | (stride > 0) & (stride * itemsize % 16 == 0)]
-    return guards
+    return guards + [(size >= 1) & (size <= MAX_BOX) for size in box if isinstance(size, Expr)]
 
 
 def struct_value(

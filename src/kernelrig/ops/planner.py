@@ -15,20 +15,19 @@ from kernelrig.errors import ArgumentError, unknown
 from kernelrig.launch.geometry import flag
 from kernelrig.ops import triton
 from kernelrig.ops.arguments import contiguous_terms, type_name
-from kernelrig.ops.descriptors import struct_value, tensor_map_guards
+from kernelrig.ops.descriptors import MAX_BOX, struct_value, tensor_map_guards
 from kernelrig.ops.facts import Facts
 from kernelrig.ops.views import PlanArray, refuse_negative, shape_terms
 from kernelrig.plan import model
 from kernelrig.plan.executable import FULL_ALIGNMENT
 from kernelrig.plan.interface import Interface
-from kernelrig.plan.symbolic import Expr, Size, term_of
+from kernelrig.plan.symbolic import Expr, Size, size_of, term_of
 from kernelrig.plan.terms import Term, Values
 
 Sources = Source | PathLike | Mapping[str, Source | PathLike]
 
 _LAUNCH_OPTIONS = ("grid", "block", "shared", "cluster", "cooperative", "pdl")
 _ReadyOperand = model.Symbol | model.TensorMap | model.StructValue | model.CallersStream | None
-_MAX_BOX = 256  # of TMA. Triton splits a larger block into several transfers
 _SEQUENCE_CURE = (
     ": pass a vector or struct with p.struct, as for a dim3: "
     "p.struct([(axis, 'uint32') for axis in 'xyz'], x=128, y=1, z=1)"
@@ -261,14 +260,15 @@ class Planner:
         return memory
 
     def tensor_map(
-        self, array: PlanArray, *, box: Sequence[int], swizzle: int = 0
+        self, array: PlanArray, *, box: Sequence[Size], swizzle: int = 0
     ) -> model.TensorMap:
         """A TMA descriptor, passed by value. `box` is a tile's shape, in the array's axis order.
 
-        It adds the guards that the hardware needs. Reads outside the array give zeros.
+        All but its last size may depend on the call. It adds the guards that the hardware needs.
+        Reads outside the array give zeros.
         """
-        self.require(*tensor_map_guards(array, box, swizzle))
-        sizes = tuple(map(operator.index, box))  # a file cannot hold NumPy's integers
+        sizes = tuple(map(term_of, box))
+        self.require(*tensor_map_guards(array, [*map(size_of, sizes)], swizzle))
         return model.TensorMap(self._used(array), sizes, operator.index(swizzle))
 
     def struct(self, dtype: DTypeLike, /, **members: object) -> model.StructValue:
@@ -276,8 +276,9 @@ class Planner:
         return struct_value(dtype_of(dtype), members, self._operand)
 
     def _operand(self, value: Any) -> model.Operand:
-        if isinstance(value, model.TensorMap) and max(value.box) > _MAX_BOX:
-            raise ArgumentError(f"box= has 1 to {_MAX_BOX} for each axis, got {value.box}")
+        for size in value.box if isinstance(value, model.TensorMap) else ():
+            if isinstance(size, int) and size > MAX_BOX:
+                raise ArgumentError(f"box= has 1 to {MAX_BOX} for each axis, got {size}")
         if isinstance(value, _ReadyOperand):
             return value
         if isinstance(value, PlanArray):

@@ -264,9 +264,8 @@ class _Resolver:
         strides = tuple(
             s if n > 1 else unused for n, s in zip(layout.shape, layout.strides, strict=True)
         )
-        described = TensorMapLayout(
-            layout.dtype, layout.shape, strides, operand.box, operand.swizzle
-        )
+        box = tuple(evaluate(size, self._env) for size in operand.box)
+        described = TensorMapLayout(layout.dtype, layout.shape, strides, box, operand.swizzle)
         return backend.encode_tensor_map(described)
 
 

@@ -61,8 +61,18 @@ class Constant(msgspec.Struct, frozen=True, tag="constant"):
 
 class TensorMap(msgspec.Struct, frozen=True, tag="tensor_map"):
     view: View
-    box: tuple[int, ...]
+    box: Terms
     swizzle: int
+
+    @property
+    def fixed_box(self) -> tuple[int, ...] | None:
+        """`box`, unless it depends on the call."""
+        numbers = tuple(size for size in self.box if isinstance(size, int))
+        return numbers if numbers == self.box else None
+
+    def _features(self) -> Iterator[str]:
+        if self.fixed_box is None:
+            yield "computed boxes"
 
 
 class Field(msgspec.Struct, frozen=True):
@@ -169,6 +179,8 @@ def symbols_used(plan: Plan) -> set[str]:
                 found += (offset, *shape, *strides)
             case LaunchStep(grid=grid, block=block, shared=shared, cluster=cluster):
                 found += (*grid, *block, shared, *(cluster or ()))
+            case TensorMap(box=box):
+                found += box
             case Number(value=term):
                 found += fixed_parts(term)
             case Scratch(count=term):

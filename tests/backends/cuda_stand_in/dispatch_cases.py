@@ -3,6 +3,7 @@
 import concurrent.futures
 import ctypes
 import random
+import struct
 
 import as_validated
 import c_calls
@@ -116,6 +117,17 @@ def test_tensor_maps(dev, driver, dtype, box, swizzle):
     shapes = [(*generator.choices([1, 1, 2, 5], k=len(box) - 1), 32) for _ in range(12)]
     arrays = (padded(dev, shape, dtype, generator) for shape in shapes)
     assert sum(bool(as_validated.check(op, driver.steps, y)) for y in arrays) > 3
+
+
+def test_a_box_that_depends_on_the_call(dev, driver):
+    def plan(p, y, m):
+        p.launch("tile", p.tensor_map(y, box=(m - 1, 16)), grid=1, block=1)
+
+    op = built(plan, y=kr.InOut("float32", "m", "n"))
+    steps = {m: as_validated.check(op, driver.steps, dev.empty((m, 16))) for m in (1, 2, 257, 258)}
+    assert [m for m in steps if steps[m]] == [2, 257]
+    for m in 2, 257:
+        assert struct.pack("5H", 16, m - 1, 0, 0, 0).hex() in steps[m][0]["arguments"]  # Map.box
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,15 @@ def test_a_launch_becomes_plain_plan_data(arch, threads):
     assert _features.used_by(result) == {"compiled launches", "float arithmetic"}
 
 
+def test_a_box_that_depends_on_the_call_is_refused():
+    def plan(p, x, y, m, n):
+        maps = [p.tensor_map(each, box=(m, 64)) for each in (x, y)]
+        p.launch(triton_ops.copy_tiles, *maps, m, n, ROWS=64, COLUMNS=64, grid=1)
+
+    with pytest.raises(kr.OpError, match="Triton compiles for one box="):
+        built(matrix_op(plan))
+
+
 def test_a_host_descriptor_is_a_tensor_map_with_triton_s_box():
     (step,) = built(matrix_op(triton_ops.host_descriptors, ROWS=[512], COLUMNS=[128])).plan.steps
     tensor_map, *numbers = step.args[:5]

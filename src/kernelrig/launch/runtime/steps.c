@@ -154,7 +154,7 @@ static int kr_encode(const kr_call *call, const kr_tensor_map *map, char *packed
     KR_FOR_EACH(kr_tensor_map_axis, axis, map->axes) {
         sizes[rank] = (uint64_t)call->registers[axis->size].integer;
         strides[rank] = (uint64_t)call->registers[axis->stride_nbytes].integer;
-        box[rank++] = (uint32_t)axis->box;
+        box[rank++] = (uint32_t)call->registers[axis->box].integer;
     }
     const int status = call->selector->device->driver.encode_tensor_map(
         encoded, (int)map->element_type, rank, kr_address(call, &map->range), sizes,

@@ -193,8 +193,7 @@ typedef struct {
 enum { KR_MAX_TENSOR_MAP_RANK = 5 };
 
 typedef struct {
-    kr_register size, stride_nbytes;
-    int64_t box;
+    kr_register size, stride_nbytes, box;
 } kr_tensor_map_axis;
 
 typedef struct {

@@ -126,6 +126,8 @@ class Specialisation:
 
     def _descriptor(self, name: str, tensor_map: model.TensorMap) -> Argument:
         view = tensor_map.view
+        if (box := tensor_map.fixed_box) is None:
+            raise ArgumentError(f"{name}: Triton compiles for one box=, so it takes plain numbers")
         if tensor_map.swizzle:
             raise ArgumentError(
                 f"{name}: Triton chooses a descriptor's swizzle: leave swizzle= out"
@@ -137,7 +139,7 @@ class Specialisation:
             self._keep_within(sizes[0], "i32")
             for field, term in zip(("shape", "strides"), sizes, strict=True):
                 self.operands[f"{name}.{field}[{axis}]"] = model.Number(term)
-        return Argument(name, _type_name(name, view.dtype), box=tensor_map.box)
+        return Argument(name, _type_name(name, view.dtype), box=box)
 
 
 def _described(value: Expr) -> str:

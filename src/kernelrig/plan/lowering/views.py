@@ -135,10 +135,11 @@ class Views:
         unused = (memory.nbytes + 15) & -16
         self.require_aligned(memory, 16, reason)
         axes: list[Item] = []
-        for size, stride, box in reversed([*zip(*self.layout(view), operand.box, strict=True)]):
+        boxes = map(self.scope.evaluate, operand.box)
+        for size, stride, box in reversed([*zip(*self.layout(view), boxes, strict=True)]):
             stride_nbytes = where(size > 1, stride * itemsize, unused) if axes else lift(0)
             self.require(size > 0, reason)
             self.require(size <= 2**31, reason)
             self.require(~(stride_nbytes & ~(2**40 - 16)), reason)
-            axes.append((register(size), register(stride_nbytes), box))
+            axes.append((register(size), register(stride_nbytes), register(box)))
         return axes
