@@ -39,7 +39,7 @@ class Case(NamedTuple):
     scales: str | None = None  # "row" or "tensor", for fp8
     dtype: str = "bfloat16"
     weights: str | None = None  # in place of the model's
-    pdl: bool = False
+    overlap: bool = False  # tuned as a link in a chain of dependent launches
 
     @property
     def op(self):
@@ -51,8 +51,7 @@ CASES = {
     **{name: Case(rows) for name, rows in HEIGHTS.items()},
     **{f"{name}-bias": Case(rows, bias=True) for name, rows in HEIGHTS.items()},
     **{f"{name}-gelu": Case(rows, bias=True, activation="gelu") for name, rows in HEIGHTS.items()},
-    "chain": Case((1,)),
-    "chain-pdl": Case((1,), pdl=True),
+    "chain": Case((1,), overlap=True),
     "fp8-row-scales": Case((1, 16, 64), scales="row"),
     "fp8-tensor-scales": Case((1, 16, 64), scales="tensor"),
     "fp8-many-rows": Case((4096,), scales="row"),
@@ -74,9 +73,7 @@ def tuned_op(case, weights, args, folder):
     heights = [case.rows] if isinstance(case.rows, range) else case.rows
     shapes = [{"rows": rows, "n": n, "k": k, **fixed} for n, k in weights for rows in heights]
     results = folder / "runs.db"
-    how = {"plan": args.plan, "budget": args.budget}
-    if case.pdl:
-        how |= {"plan": "skinny_cluster", "config": {"PDL": 1}, "overlap": True}
+    how = {"plan": args.plan, "budget": args.budget, "overlap": case.overlap}
     kr.tune.tune(builtin(case.op), shapes, results=results, **how)
     kr.ship.ship(results, folder / "layers.krig")
     return kr.load(folder / "layers.krig", eager=True)[case.op]
@@ -159,7 +156,7 @@ def run(name, args, folder):
     op = tuned_op(case, weights, args, folder)
     print(f"\n| {name}: rows x n x k | torch µs | kernelrig µs | speed-up |\n|---|--:|--:|--:|")
     torch.manual_seed(0)
-    if name.startswith("chain"):
+    if name == "chain":
         return [chain(case, op, weights)]
     return [one_layer(case, op, rows, *weight) for weight in weights for rows in timed_rows(case)]
 

@@ -27,8 +27,8 @@ HOPPER = [
     ("bfloat16", {"BLOCK_M": 64, "BLOCK_N": 64, "CLUSTER": 1}),
 ]
 TRANSPOSED = [
-    ("bfloat16", {"ROWS": 64, "COLUMNS": 64, "CLUSTER": 1, "SPLIT": 1}),
-    ("float16", {"ROWS": 64, "COLUMNS": 192, "CLUSTER": 1, "SPLIT": 4}),
+    ("bfloat16", {"ROWS": 64, "COLUMNS": 64, "CLUSTER": 1, "SPLIT": 1, "RESIDENT": 2}),
+    ("float16", {"ROWS": 64, "COLUMNS": 192, "CLUSTER": 1, "SPLIT": 3}),
     ("bfloat16", {"ROWS": 256, "COLUMNS": 128, "CLUSTER": 2, "SPLIT": 1}),
     ("float16", {"ROWS": 128, "COLUMNS": 256, "CLUSTER": 2, "SPLIT": 2}),
 ]
@@ -113,18 +113,20 @@ def test_hopper(dtype, config, transposes):
         "B_K_MAJOR": int(transposes[1] == "T"),
     }
     gemm, batched = (builtin(name).build("hopper", config) for name in ("gemm", "batched_gemm"))
-    for sizes in (1, 8, 1), (5, 8, 200), (512, 320, 128), (333, 200, 77):
+    for sizes in (1, 8, 1), (5, 8, 200), (512, 320, 128), (333, 200, 77), (17, 328, 520):
         check(gemm, dtype, sizes, transposes)
     # Several tiles for each block, in more than one band, with a ring that wraps mid-tile.
     check(gemm, dtype, (4500, 3000, 450), transposes, alpha=-0.5, beta=2.0)
     check(batched, dtype, (3, 300, 264, 130), transposes, beta=1.0, in_place=True)
+    for m in 516, 520:  # where tiles at the edges are moved back
+        check(batched, dtype, (2, m, 552, 130), transposes)
 
 
 @pytest.mark.parametrize(("dtype", "config"), TRANSPOSED)
 def test_hopper_transposed(dtype, config):
     needs(plan := "hopper_transposed")
     gemm, batched = (builtin(name).build(plan, config) for name in ("gemm", "batched_gemm"))
-    for sizes in (1, 8, 1), (5, 8, 200), (512, 320, 128), (333, 200, 77):
+    for sizes in (1, 8, 1), (5, 8, 200), (512, 320, 128), (333, 200, 77), (17, 328, 520):
         check(gemm, dtype, sizes, "NT")
     # So many columns that the rows are not cut, and each height's loop runs.
     n = kr.device("cuda").info.compute_units * config["COLUMNS"] // config["SPLIT"]

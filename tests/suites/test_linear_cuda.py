@@ -19,6 +19,7 @@ PLANS = [
 ]
 K_MAJOR = {"A_K_MAJOR": 1, "B_K_MAJOR": 1}
 CHAINED = {"ROWS": 16, "COLUMNS": 32, "WARPS": 4, "SPLIT": 4, "B_K_MAJOR": 1, "PDL": 1}
+TWO_RESIDENT = {"ROWS": 64, "COLUMNS": 128, "CLUSTER": 1, "SPLIT": 2, "RESIDENT": 2}
 # Each with sizes n and k that it serves.
 ALIGNED, ODD_N, ODD = [(8, 16), (328, 400)], [(1, 16), (331, 400)], [(1, 1), (8, 31), (331, 417)]
 FOR_BOTH_OPS = [
@@ -29,7 +30,7 @@ FOR_BOTH_OPS = [
     ("hopper", {"BLOCK_M": 256, "BLOCK_N": 96, "CLUSTER": 2} | K_MAJOR, ALIGNED),
     ("hopper_unaligned", {"BLOCK_M": 128, "BLOCK_N": 128, "REALIGN": 0} | K_MAJOR, ODD_N),
     ("hopper_unaligned", {"BLOCK_M": 64, "BLOCK_N": 64, "REALIGN": 1} | K_MAJOR, ODD),
-    ("hopper_transposed", {"ROWS": 64, "COLUMNS": 128, "CLUSTER": 1, "SPLIT": 2}, ALIGNED),
+    ("hopper_transposed", TWO_RESIDENT, ALIGNED),
     ("hopper_transposed", {"ROWS": 64, "COLUMNS": 256, "CLUSTER": 2, "SPLIT": 1}, ALIGNED),
 ]
 TILE = {"TILE_M": 64, "TILE_N": 64, "TILE_K": 16, "MICRO": 4}
@@ -118,6 +119,7 @@ def test_scaled_linear_at_each_plans_sizes(hopper, torch, plan, config, sizes):
     ("name", "plan", "config", "rows"),
     [
         ("linear", "skinny_cluster", CHAINED, 3),
+        ("linear", "hopper_transposed", TWO_RESIDENT, 43),
         ("scaled_linear", "hopper", {"BLOCK_M": 128, "BLOCK_N": 192, "CLUSTER": 2}, 300),
     ],
 )

@@ -6,7 +6,7 @@
 // while the consumers write out the last. The CLUSTER blocks of a cluster take tiles one above the
 // other and so need the same slices of b: each reads a share, and multicasts it to all.
 //
-// The copy engine clips every access to its array, so ragged edges need no code here. It stores
+// The copy engine clips every access to its array, so ragged edges need no checks here. It stores
 // only aligned rows, so with UNALIGNED, the consumers write d themselves.
 
 #include "activation.h"
@@ -84,21 +84,26 @@ struct Tile {
     int batch, row, column;
 };
 
-// Which tiles this block takes.
+// Which tiles this block takes. A tile at an edge may be moved back over its neighbour, and then
+// both write the same values there. That needs an aligned start, and a c that cannot be d.
 struct Schedule {
     static constexpr int HEIGHT = CLUSTER * BLOCK_M;
 
     int rows, columns, count;  // of a cluster's HEIGHT x BLOCK_N pieces of d
+    int bottom, right;         // at which tiles end
 
-    __device__ Schedule(int batches, int m, int n)
-        : rows(cdiv(m, HEIGHT)), columns(cdiv(n, BLOCK_N)), count(batches * rows * columns) {}
+    __device__ Schedule(int batches, int m, int n, bool may_overlap)
+        : rows(cdiv(m, HEIGHT)), columns(cdiv(n, BLOCK_N)), count(batches * rows * columns),
+          bottom(may_overlap && (A_K_MAJOR || m % 8 == 0) ? m : rows * HEIGHT),
+          right(may_overlap && n % 8 == 0 ? n : columns * BLOCK_N) {}
 
     template <typename Visit>
     __device__ void for_each_tile(Visit visit) const {
         for (int index = blockIdx.x / CLUSTER; index < count; index += gridDim.x / CLUSTER) {
             const TilePlace place = tile_place<2048 / HEIGHT>(index, rows, columns);
             const int row = place.row * HEIGHT + blockIdx.x % CLUSTER * BLOCK_M;
-            visit(Tile{place.batch, row, place.column * BLOCK_N});
+            visit(Tile{place.batch, moved_inside(row, BLOCK_M, bottom),
+                       moved_inside(place.column * BLOCK_N, BLOCK_N, right)});
         }
     }
 };
@@ -292,7 +297,7 @@ hopper_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorM
             int k) {
     extern __shared__ Shared dynamic_shared[];
     Shared& shared = dynamic_shared[0];
-    const Schedule schedule(batches, m, n);
+    const Schedule schedule(batches, m, n, beta == 0 || (c.row_stride == 0 && m > 1));
     // The shuffle shows the compiler that a warp's lanes agree, which wgmma's operands must.
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
 

@@ -7,9 +7,11 @@
 //
 // As in hopper.cu, a producer thread has the copy engine (TMA) fill a ring of stages, and each
 // warpgroup multiplies 64 of the tile's COLUMNS. A cluster has CLUSTER x SPLIT blocks:
-// - CLUSTER blocks take tiles side by side. Each reads a share of their rows of a, for all.
+// - CLUSTER blocks take tiles one above the other. Each reads a share of their columns, for all.
 // - SPLIT blocks take turns along k, for when there are too few tiles to fill the device. Each then
 //   finishes every SPLIT-th group of rows, and gets the others' sums for it in its shared memory.
+//
+// Each copy takes the producer about 40 ns, so a stage has just one of each operand.
 
 #define A_K_MAJOR 1
 #define B_K_MAJOR 1
@@ -24,14 +26,16 @@ constexpr int LINE_NBYTES = 128, BLOCK_K = 8 * PIECE;  // of each row and column
 constexpr int CONSUMERS = 2 * COLUMNS;                 // threads
 constexpr int GROUPS = ROWS / 8;
 constexpr int BLOCKS = CLUSTER * SPLIT;
-constexpr int SHARED_NBYTES = 227 * 1024, MAX_STAGES = 16;
+constexpr int MAX_STAGES = 16;
 
-struct Shared {
+struct alignas(1024) Shared {
     Barrier full[MAX_STAGES];   // the stage's bytes have landed
-    Barrier empty[MAX_STAGES];  // every consumer warp that shares the stage's rows is done with it
+    Barrier empty[MAX_STAGES];  // every consumer warp that shares the stage's b is done with it
     Barrier delivered;          // the inbox is full
-    // The inbox, then as many stages as fit. A stage is COLUMNS lines of b, then the lines of a.
-    alignas(1024) unsigned char memory[SHARED_NBYTES - 1024];
+
+    // The inbox, then as many stages as the launch has room for. A stage is COLUMNS lines of b,
+    // then the lines of a.
+    __device__ unsigned char* memory() { return reinterpret_cast<unsigned char*>(this + 1); }
 };
 
 // The other blocks' sums for one group of rows.
@@ -47,11 +51,11 @@ struct Ring {
 
     __device__ Ring(Shared& shared, int groups)
         : shared(shared), start(SPLIT > 1 ? cdiv(groups, SPLIT) * sizeof(Delivery) : 0),
-          stage_nbytes((COLUMNS + cdiv(8 * groups, BOX_ROWS) * BOX_ROWS) * LINE_NBYTES),
-          stages(min(MAX_STAGES, (int(sizeof(shared.memory)) - start) / stage_nbytes)) {}
+          stage_nbytes((COLUMNS + 8 * groups) * LINE_NBYTES),
+          stages(min(MAX_STAGES, int(dynamic_nbytes() - sizeof(Shared) - start) / stage_nbytes)) {}
 
     __device__ unsigned char* line(int index) const {
-        return shared.memory + start + stage * stage_nbytes + index * LINE_NBYTES;
+        return shared.memory() + start + stage * stage_nbytes + index * LINE_NBYTES;
     }
 
     __device__ void advance() {
@@ -59,58 +63,79 @@ struct Ring {
     }
 };
 
+// It is computed from `top` and `left` on. One that was moved back stores only its own part.
 struct Tile {
-    int batch, top, groups, left;
+    int batch, top, left, own_top, own_left, bottom;
+
+    __device__ int groups() const { return cdiv(bottom - top, 8); }
 };
 
 // Which tiles this block takes, and which steps along k.
 struct Schedule {
-    static constexpr int WIDTH = CLUSTER * COLUMNS, BAND = 2048 / WIDTH;
+    static constexpr int BAND = 2048 / COLUMNS;
     static constexpr int TURN = SPLIT > 1 ? 2 : 1;  // steps: the L2 cache fetches two lines at once
 
-    int batches, tiles_m, tiles_n, steps;
+    int batches, m, n, tiles_m, tiles_n, steps;
     int groups, higher;  // the first `higher` tiles along m have one group of rows more
 
     __device__ Schedule(int batches, int m, int n, int k, int tiles_m)
-        : batches(batches), tiles_m(tiles_m), tiles_n(cdiv(n, WIDTH)),
+        : batches(batches), m(m), n(n), tiles_m(tiles_m), tiles_n(cdiv(n, COLUMNS)),
           steps(cdiv(k, SPLIT * TURN * BLOCK_K) * TURN), groups(unsigned(cdiv(m, 8)) / tiles_m),
           higher(cdiv(m, 8) - groups * tiles_m) {}
+
+    __device__ int most_groups() const { return groups + (higher > 0); }
+    __device__ int box_rows() const { return min(8 * most_groups(), m); }  // as in a's tensor map
 
     __device__ int k_at(unsigned step) const {
         return ((step / TURN * SPLIT + split()) * TURN + step % TURN) * BLOCK_K;
     }
 
+    __device__ int row_at(int along_m) const {
+        return min(8 * (along_m * groups + min(along_m, higher)), m);
+    }
+
+    __device__ Tile tile_at(int index) const {
+        const TilePlace place = tile_place<BAND>(index, tiles_n, tiles_m / CLUSTER);
+        const int along_m = place.column * CLUSTER + sharer();
+        const int top = row_at(along_m), left = place.row * COLUMNS;
+        return {place.batch, moved_inside(top, box_rows(), m), moved_inside(left, COLUMNS, n),
+                top, left, row_at(along_m + 1)};
+    }
+
     template <typename Visit>
     __device__ void for_each_tile(Visit visit) const {
-        const int count = batches * tiles_m * tiles_n;
+        const int count = batches * (tiles_m / CLUSTER) * tiles_n;
         for (int index = blockIdx.x / BLOCKS; index < count; index += gridDim.x / BLOCKS) {
-            const auto [batch, along_n, along_m] = tile_place<BAND>(index, tiles_n, tiles_m);
-            visit(Tile{batch, 8 * (along_m * groups + min(along_m, higher)),
-                       groups + (along_m < higher), along_n * WIDTH + sharer() * COLUMNS});
+            visit(tile_at(index));
             if (SPLIT > 1) break;  // the inbox serves once, so the grid has a cluster for each
         }
     }
 };
 
+// Starts the first four stages of b on their way to the L2 cache. The copy engine cannot yet: it
+// has to fetch its tensor map, and to wait for the previous kernel.
+__device__ void prefetch(const Schedule& schedule, const Operands& b, int k) {
+    const Tile tile = schedule.tile_at(blockIdx.x / BLOCKS);
+    const int column = tile.left + threadIdx.x / 2, at = schedule.k_at(threadIdx.x % 2 * 2);
+    if (column < schedule.n && at + 2 * BLOCK_K <= k)
+        prefetch_to_l2(&b(tile.batch, column, at), 2 * LINE_NBYTES);
+}
+
 __device__ void produce(Ring ring, const Schedule& schedule, const TensorMap& a,
                         const TensorMap& b) {
     const unsigned short sharers = ((1 << CLUSTER) - 1) << split() * CLUSTER;
+    const int share = sharer() * (COLUMNS / CLUSTER);
+    // If b is read only once, it should not push a and a small d out of the cache.
+    const bool is_streamed = schedule.tiles_m == CLUSTER && schedule.m <= (1 << 20) / schedule.n;
     schedule.for_each_tile([&](Tile tile) {
-        const int rows = cdiv(8 * tile.groups, BOX_ROWS) * BOX_ROWS;
         for (int step = 0; step < schedule.steps; ++step, ring.advance()) {
             Barrier& full = ring.shared.full[ring.stage];
-            const int k = schedule.k_at(step);
+            const int k = schedule.k_at(step), column = tile.left + share;
             ring.shared.empty[ring.stage].wait(ring.parity ^ 1);
-            full.arrive_expecting((COLUMNS + rows) * LINE_NBYTES);
-            b.load(ring.line(0), k, tile.left, tile.batch, full);
-#pragma unroll
-            for (int pass = 0; pass < cdiv(ROWS, CLUSTER * BOX_ROWS); ++pass) {
-                const int row = (pass * CLUSTER + sharer()) * BOX_ROWS;
-                if (row >= rows) break;
-                void* box = ring.line(COLUMNS + row);
-                if (CLUSTER == 1) a.load(box, k, tile.top + row, tile.batch, full);
-                else a.multicast(box, k, tile.top + row, tile.batch, full, sharers);
-            }
+            full.arrive_expecting((COLUMNS + schedule.box_rows()) * LINE_NBYTES);
+            if (CLUSTER == 1) b.load(ring.line(0), k, column, tile.batch, full, is_streamed);
+            else b.multicast(ring.line(share), k, column, tile.batch, full, sharers, is_streamed);
+            a.load(ring.line(COLUMNS), k, tile.top, tile.batch, full);
         }
     });
 }
@@ -188,7 +213,7 @@ __device__ void multiply_groups(int groups, Sums& sums, Ring& ring, int warp, in
 
 // Sends the sums of each group of rows to the block that finishes it, and waits for the others'.
 __device__ void exchange(const Sums& sums, int groups, Shared& shared) {
-    Delivery* inbox = reinterpret_cast<Delivery*>(shared.memory);
+    Delivery* inbox = reinterpret_cast<Delivery*>(shared.memory());
     if (threadIdx.x == 0)
         shared.delivered.arrive_expecting(cdiv(groups - split(), SPLIT) * sizeof(Delivery));
 #pragma unroll
@@ -242,16 +267,17 @@ struct Epilogue {
     }
 
     // Each lane ends up with four columns of one row, so that a group's rows get 32 bytes each.
-    __device__ void store(const Sums& sums, Tile tile, const Shared& shared, float beta,
-                          const Matrices& d, int m, int n) const {
+    __device__ void store(const Sums& sums, Tile tile, Shared& shared, float beta,
+                          const Matrices& d, int n) const {
         const int lane = threadIdx.x % 32, row = tile.top + lane / 4;
         const int column = tile.left + threadIdx.x / 32 * 16 + lane % 2 * 8 + (lane & 2) * 2;
-        const int rows = column < n ? m - row : 0;
-        const Delivery* inbox = reinterpret_cast<const Delivery*>(shared.memory);
+        const bool is_own = tile.own_left <= column && column < n;
+        const int first = tile.own_top - row, end = is_own ? tile.bottom - row : 0;
+        const Delivery* inbox = reinterpret_cast<const Delivery*>(shared.memory());
         Half* to = &d(tile.batch, row, column);
 #pragma unroll
         for (int group = 0; group < GROUPS; ++group, to += 8 * d.row_stride) {
-            if (group % 4 == 0 && group >= tile.groups) break;  // seldom, so that groups overlap
+            if (group % 4 == 0 && group >= tile.groups()) break;  // seldom, so that groups overlap
             if (group % SPLIT != split()) continue;
             const float* own = &sums[4 * group];
             float s[4] = {own[0], own[1], own[2], own[3]};
@@ -266,7 +292,7 @@ struct Epilogue {
             const unsigned left = transposed(pack_halves(s[0], s[1]));
             const unsigned right = transposed(pack_halves(s[2], s[3]));
             const unsigned other = __shfl_xor_sync(~0u, lane % 2 ? left : right, 1);
-            if (8 * group < rows && group < tile.groups)
+            if (first <= 8 * group && 8 * group < end)
                 *reinterpret_cast<uint2*>(to) = lane % 2 ? uint2{other, right} : uint2{left, other};
         }
     }
@@ -274,8 +300,8 @@ struct Epilogue {
 
 extern "C" __global__ void __launch_bounds__(CONSUMERS + 32, 1)
 transposed_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-                Matrices c, Matrices d, Alpha alpha, float beta, int batches, int m, int n, int k,
-                int tiles_m) {
+                Operands b_in_memory, Matrices c, Matrices d, Alpha alpha, float beta, int batches,
+                int m, int n, int k, int tiles_m) {
     extern __shared__ Shared dynamic_shared[];
     Shared& shared = dynamic_shared[0];
     // The shuffle shows the compiler that a warp's lanes agree, which wgmma's operands must.
@@ -292,21 +318,27 @@ transposed_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ Ten
     }
     cluster_arrive();
     const Schedule schedule(batches, m, n, k, tiles_m);
-    Ring ring(shared, schedule.groups + (schedule.higher > 0));
+    Ring ring(shared, schedule.most_groups());
 
     if (is_producer) {
         // It need not wait if it uses only barriers that its own warp made. But in a launch without
         // clusters this is the block's barrier, which every warp must reach.
         if (CLUSTER > 1 || BLOCKS == 1) cluster_wait();
-        if (lane == 0) produce(ring, schedule, a, b);
+        if (lane == 0) {
+            wait_for_previous_kernel();
+            produce(ring, schedule, a, b);
+            let_next_kernel_start();
+        }
     } else {
+        prefetch(schedule, b_in_memory, k);
         cluster_wait();
+        wait_for_previous_kernel();
         Sums sums;
         schedule.for_each_tile([&](Tile tile) {
             const Epilogue epilogue(tile, alpha, beta, c, m, n);
-            multiply_groups(tile.groups, sums, ring, warp, schedule.steps);
-            if (SPLIT > 1) exchange(sums, tile.groups, shared);
-            epilogue.store(sums, tile, shared, beta, d, m, n);
+            multiply_groups(tile.groups(), sums, ring, warp, schedule.steps);
+            if (SPLIT > 1) exchange(sums, tile.groups(), shared);
+            epilogue.store(sums, tile, shared, beta, d, n);
         });
     }
     // A block's shared memory must outlive its neighbours' last arrivals at its barriers.

@@ -9,16 +9,22 @@ from kernelrig.suites.gemm.hopper import LINE_NBYTES, SHARED_NBYTES
 from kernelrig.suites.gemm.operands import require_pieces
 from kernelrig.suites.gemm.product import ProductOf
 
-_LOW = 64  # rows: a kernel for tiles up to this height compiles sooner, and has fewer registers
+_LOW = 64  # rows: a kernel for tiles up to this height has so few registers that two blocks fit
 _MAX_SUMS = {64: 128, 128: 128, 192: 96, 256: 64}  # that fit a thread's registers, by COLUMNS
+_MULTIPROCESSORS = 132  # of the largest Hopper. It only narrows the search
 
 
-def _suits_height(ROWS: int, CLUSTER: int, SPLIT: int, m: int = 0, rows: int = 0) -> bool:
-    """Splitting k pays only while tiles are few, and sharing rows only once they are many."""
+def _suits_height(ROWS: int, CLUSTER: int, m: int = 0, rows: int = 0) -> bool:
     m = m or rows  # as `linear` calls it
-    if ROWS == _LOW:
-        return m <= 2 * _LOW and CLUSTER == 1
-    return m > _LOW and (SPLIT == 1 or m <= 512)
+    return m <= _LOW and CLUSTER == 1 if ROWS == _LOW else m > _LOW
+
+
+def _split_fits(
+    ROWS: int, COLUMNS: int, SPLIT: int, RESIDENT: int, n: int, m: int = 0, rows: int = 0
+) -> bool:
+    """Splitting k pays only while all the blocks run at once."""
+    tiles = kr.cdiv(m or rows, ROWS) * kr.cdiv(n, COLUMNS)
+    return SPLIT == 1 or bool(tiles * SPLIT <= RESIDENT * _MULTIPROCESSORS)
 
 
 def add_plans(op: kr.Op, product_of: ProductOf, *, fp8: bool = False) -> None:
@@ -30,41 +36,44 @@ def add_plans(op: kr.Op, product_of: ProductOf, *, fp8: bool = False) -> None:
         is_half,
         lambda ROWS, COLUMNS: ROWS in (_LOW, highest(COLUMNS)),
         lambda CLUSTER, SPLIT: CLUSTER * SPLIT <= 4,
+        lambda ROWS, COLUMNS, RESIDENT: RESIDENT == 1 or (ROWS == _LOW and COLUMNS <= 128),
         _suits_height,
+        _split_fits,
         source="hopper_transposed.cu",
         backends=["cuda"],
         archs=["sm_90"],
         ROWS=sorted({_LOW, *map(highest, _MAX_SUMS)}),
         COLUMNS=[128, 64, 192, 256],
         CLUSTER=[1, 2],
-        SPLIT=[1, 2, 4],
+        SPLIT=[1, 2, 3, 4],
+        RESIDENT=[1, 2],  # blocks on a multiprocessor, which share its memory
     )
     def hopper_transposed(
-        p: Planner, ROWS: int, COLUMNS: int, CLUSTER: int, SPLIT: int, **named: Any
+        p: Planner, ROWS: int, COLUMNS: int, CLUSTER: int, SPLIT: int, RESIDENT: int, **named: Any
     ) -> None:
         product = product_of(named)
         a, b, (batch, m, n, k) = batched(product.a), batched(product.b).mT, product.sizes
-        box_rows, block_k = 16 if ROWS <= _LOW else 32, LINE_NBYTES // a.dtype.itemsize
-        a_map = p.tensor_map(a, box=(1, box_rows, block_k), swizzle=LINE_NBYTES)
-        b_map = p.tensor_map(b, box=(1, COLUMNS, block_k), swizzle=LINE_NBYTES)
         require_pieces(p, product.d)
-        p.require((product.c.strides[-2] == 0) | (product.beta == 0))
+        p.require(batch > 0, m > 0, n > 0, (product.c.strides[-2] == 0) | (product.beta == 0))
 
-        # As many rounds of the device as the highest tiles need, and as many tiles as fill them.
-        blocks, strips = CLUSTER * SPLIT, batch * kr.cdiv(n, CLUSTER * COLUMNS)
-        clusters = p.device.compute_units // blocks
-        rounds = kr.cdiv(strips * kr.cdiv(m, ROWS), clusters)
-        tiles_m = kr.minimum(rounds * clusters // strips, kr.cdiv(m, 8))
-        tiles = strips * tiles_m
-        p.require(kr.maximum(m, n, k, blocks * tiles) <= MAX_SIZE)
+        # The fewest clusters along m. High tiles are cut lower, until they fill their last round.
+        blocks, strips = CLUSTER * SPLIT, batch * kr.cdiv(n, COLUMNS)
+        at_once = RESIDENT * p.device.compute_units // blocks
+        along_m = kr.cdiv(m, CLUSTER * ROWS)
+        if ROWS > _LOW:
+            rounds = kr.cdiv(strips * along_m, at_once)
+            along_m = kr.minimum(rounds * at_once // strips, kr.cdiv(m, CLUSTER * 32))
+        clusters, tiles_m = strips * along_m, CLUSTER * along_m
+        p.require(kr.maximum(m, n, k, blocks * clusters) <= MAX_SIZE)
 
+        height = kr.minimum(8 * kr.cdiv(m, 8 * tiles_m), m)
+        block_k = LINE_NBYTES // a.dtype.itemsize
         config = {"ROWS": ROWS, "COLUMNS": COLUMNS, "CLUSTER": CLUSTER, "SPLIT": SPLIT}
         p.launch(
-            p.kernel("transposed_gemm", defines=product.macros | config | {"BOX_ROWS": box_rows}),
-            a_map,
-            b_map,
-            matrices(p, product.c),
-            matrices(p, product.d),
+            p.kernel("transposed_gemm", defines=product.macros | config),
+            p.tensor_map(a, box=(1, height, block_k), swizzle=LINE_NBYTES),
+            p.tensor_map(b, box=(1, COLUMNS // CLUSTER, block_k), swizzle=LINE_NBYTES),
+            *(matrices(p, each) for each in (b, product.c, product.d)),
             alpha(p, product),
             product.beta,
             batch,
@@ -72,8 +81,9 @@ def add_plans(op: kr.Op, product_of: ProductOf, *, fp8: bool = False) -> None:
             n,
             k,
             tiles_m,
-            grid=blocks * (tiles if SPLIT > 1 else kr.minimum(tiles, clusters)),
+            grid=blocks * (clusters if SPLIT > 1 else kr.minimum(clusters, at_once)),
             block=2 * COLUMNS + 32,
-            shared=SHARED_NBYTES,
+            shared=(SHARED_NBYTES + 1024) // RESIDENT - 1024,  # each block costs one KiB more
             cluster=blocks if blocks > 1 else None,
+            pdl=True,
         )

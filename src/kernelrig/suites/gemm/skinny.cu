@@ -12,10 +12,6 @@
 // A whole call takes a few microseconds, in which every instruction shows: sizes are clamped once,
 // not tested for each element, and there is no software pipeline, because more warps do as well.
 
-#if PDL
-#include <cuda_runtime.h>
-#endif
-
 #include "activation.h"
 #include "half.cuh"
 #include "pieces.cuh"
@@ -152,11 +148,11 @@ __device__ void sum_tile(Tile tile, const Operands& a, const Operands& b, int m,
 
     Quads quads = {};
 #if PDL
-    cudaGridDependencySynchronize();
+    wait_for_previous_kernel();
 #endif
     multiply(quads, tile, a, b, m, n, k);
 #if PDL
-    cudaTriggerProgrammaticLaunchCompletion();
+    let_next_kernel_start();
 #endif
 
     if constexpr (CLUSTER > 1) cluster_wait();

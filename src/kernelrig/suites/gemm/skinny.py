@@ -78,7 +78,7 @@ def add_plans(op: kr.Op, product_of: ProductOf, *, fp8: bool = False) -> None:
         WARPS=[4, 5, 8, 16],
         SPLIT=[4, 1, 2, 3, 5, 8],
         B_K_MAJOR=b_layouts,
-        PDL=[0],  # 1 shows its gain or loss only in a chain: tune it with --overlap
+        PDL=[1],  # 0 differs only in a chain: compare them with --overlap
     )
     def skinny_cluster(
         p: Planner, ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int, B_K_MAJOR: int, PDL: int,

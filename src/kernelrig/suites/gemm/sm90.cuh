@@ -20,6 +20,36 @@ __device__ inline void cluster_arrive() {
 }
 __device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
+// The two halves of programmatic dependent launch. One thread may do the second for its block.
+__device__ inline void wait_for_previous_kernel() {
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+__device__ inline void let_next_kernel_start() {
+    asm volatile("griddepcontrol.launch_dependents;");
+}
+
+// The dynamic shared memory that the launch asked for.
+__device__ inline int dynamic_nbytes() {
+    int nbytes;
+    asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(nbytes));
+    return nbytes;
+}
+
+// Has the L2 cache give up what was read before anything else. With any such hint, the requests of
+// many blocks for one line are served far more slowly, so it is only for data that few blocks read.
+__device__ inline unsigned long long evict_first() {
+    unsigned long long policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    return policy;
+}
+
+// `from` and `nbytes` are multiples of 16. The lines get no higher priority than streamed ones, or
+// they would stay in the cache, where a timer's next run would find them.
+__device__ inline void prefetch_to_l2(const void* from, int nbytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;"
+                 :: "l"(from), "r"(nbytes), "l"(evict_first()));
+}
+
 // A barrier in shared memory. A phase ends once all arrivals and all expected bytes are in.
 struct Barrier {
     unsigned long long state;
@@ -71,23 +101,29 @@ struct alignas(64) TensorMap {
     // Fetches the map itself, which the first copy would otherwise wait for.
     __device__ void prefetch() const { asm volatile("prefetch.tensormap [%0];" :: "l"(this)); }
 
-    __device__ void load(void* box, int x, int y, int z, Barrier& barrier) const {
-        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     " [%0], [%1, {%2, %3, %4}], [%5];"
-                     :: "r"(shared_address(box)), "l"(this), "r"(x), "r"(y), "r"(z),
-                        "r"(shared_address(&barrier))
-                     : "memory");
+#define LOAD_BOX(qualifiers, more_operands, ...)                                                \
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"  \
+                 qualifiers " [%0], [%1, {%2, %3, %4}], [%5]" more_operands ";"                 \
+                 :: "r"(shared_address(box)), "l"(this), "r"(x), "r"(y), "r"(z),                \
+                    "r"(shared_address(&barrier)), ##__VA_ARGS__ : "memory")
+
+    // A box that `is_streamed` is read with `evict_first`.
+    __device__ void load(void* box, int x, int y, int z, Barrier& barrier,
+                         bool is_streamed = false) const {
+        if (is_streamed) LOAD_BOX(".L2::cache_hint", ", %6", "l"(evict_first()));
+        else LOAD_BOX("", "");
     }
 
     // One read, delivered to `box` and `barrier` in each block whose bit is set in `ranks`.
     __device__ void multicast(void* box, int x, int y, int z, Barrier& barrier,
-                              unsigned short ranks) const {
-        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;"
-                     :: "r"(shared_address(box)), "l"(this), "r"(x), "r"(y), "r"(z),
-                        "r"(shared_address(&barrier)), "h"(ranks)
-                     : "memory");
+                              unsigned short ranks, bool is_streamed = false) const {
+        if (is_streamed)
+            LOAD_BOX(".multicast::cluster.L2::cache_hint", ", %6, %7", "h"(ranks),
+                     "l"(evict_first()));
+        else LOAD_BOX(".multicast::cluster", ", %6", "h"(ranks));
     }
+
+#undef LOAD_BOX
 
     __device__ void store(const void* box, int x, int y, int z) const {
         asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group"

@@ -1,4 +1,4 @@
-// The order in which a persistent kernel takes its tiles.
+// Where a persistent kernel's tiles lie, and in which order it takes them.
 #pragma once
 
 struct TilePlace {
@@ -14,4 +14,10 @@ __device__ TilePlace tile_place(unsigned index, unsigned rows, unsigned columns)
     const unsigned top = in_batch / (BAND * columns) * BAND, in_band = in_batch - top * columns;
     const unsigned height = min(BAND, rows - top);
     return {int(batch), int(top + in_band % height), int(in_band / height)};
+}
+
+// The start of a tile that is moved back until it ends within `size`, if it can. The copy engine
+// takes five times as long over a line outside an array as over one inside.
+__device__ inline int moved_inside(int start, int extent, int size) {
+    return max(min(start, size - extent), 0);
 }
