@@ -6,14 +6,15 @@ from kernelrig.ops.tracing import Tracer
 from kernelrig.tune.ranges.tiles import tiles_of
 
 
-def tiles(grid, guard=lambda m: True):
-    source = kr.Source(text='extern "C" __global__ void k(float* y) {}')
+def tiles(grid, guard=lambda m: True, number=lambda m, units: units):
+    source = kr.Source(text='extern "C" __global__ void k(float* y, int number) {}')
     op = kr.Op("op", source, args={"y": kr.Out("float32", "m", "n")})
 
     @op.plan()
     def plan(p, y, m, n):
         p.require(guard(m))
-        p.launch("k", y, grid=grid(m, n, p.device.compute_units), block=32)
+        units = p.device.compute_units
+        p.launch("k", y, number(m, units), grid=grid(m, n, units), block=32)
 
     trace = Tracer(op._interface, PlanDevice("cuda", "sm_90", "gpu")).trace(*op._plans(), {}, {})
     return tiles_of(trace.plan, "m", {"m": 1, "n": 256, "device.compute_units": 10}, 1, 200)
@@ -44,6 +45,11 @@ def test_a_persistent_grid_has_the_waves_of_its_tiles():
     persistent = tiles(lambda m, n, units: kr.minimum(count(m, n), units))
     for each in plain, persistent:
         assert [each.waves_at(m) for m in (1, 32, 33, 80, 81)] == [1, 1, 2, 2, 3]
+
+
+def test_a_kernel_that_cuts_its_tiles_to_fit_the_device_has_no_waves():
+    fitted = tiles(lambda m, n, units: kr.minimum(m, units), number=kr.cdiv)
+    assert {fitted.waves_at(m) for m in (1, 11, 200)} == {0}
 
 
 def test_a_guard_on_multiples_of_the_size_is_noticed():

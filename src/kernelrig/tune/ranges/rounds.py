@@ -27,6 +27,8 @@ from kernelrig.tune.search import Point
 from kernelrig.tune.storage.known_failures import is_fault
 from kernelrig.tune.workers.messages import Outcome, ProblemSetup
 
+_CLOSE = 1.25  # beyond this ratio, no error in timing could decide between two variants
+
 
 def _timed_plans(candidates: Sequence[Candidate]) -> list[Candidate]:
     return [each for each in candidates if each.timing and each.can_ship]
@@ -57,15 +59,21 @@ class RangeRounds:
         return {point for point, identity in self._sampled.items() if identity in self._unfit}
 
     def sample_of(self, result: ProblemResult) -> Sample[Point] | None:
-        """Variants that tie get one time, so that no size is added to settle mere noise."""
+        """Variants that tie get one time, so that no size is added to settle mere noise.
+
+        The finals can slow a card, by its power limit. Those who missed them are slowed alike.
+        """
         usable = self._usable(result.candidates)
         if (winner := next((c for c in usable if c.identity in self._known), None)) is None:
             return None
         self._sampled |= {each._point: each.identity for each in usable}
-        times_us = {
-            c._point: (winner if c.tied and winner.tied else c).time_us or 0 for c in usable
-        }
         size = int(result.values[self._sizes.size])
+        screened_us = self._screened[size][winner._point].time_us
+        slowdown = (winner.time_us or 0) / screened_us if screened_us else 1
+        times_us = {}
+        for each in usable:
+            time_us = (winner if each.tied and winner.tied else each).time_us or 0
+            times_us[each._point] = time_us if each.finalist else time_us * slowdown
         return Sample(size, winner._point, times_us, result.baseline_us)
 
     def run(self, visit: Screened) -> ProblemResult:
@@ -85,6 +93,10 @@ class RangeRounds:
         audits = Audits(self._context, problem, setup, {} if is_thorough else self._passed)
         winner = [each._point for each in before[:1] if each.identity not in self._unfit]
         candidates = list(screened.values())
+        if repeated:
+            winner += [each._point for each in before if each.finalist]
+        elif not is_thorough:
+            winner += self._close_winners(candidates)
         while True:
             self._unfit.update(each.identity for each in candidates if is_fault(each))
             entered = repeated or self._entrants(candidates, winner, is_thorough=is_thorough)
@@ -106,6 +118,12 @@ class RangeRounds:
         record = RangeRecord(self._sizes, setup.key, {d: self._tiles(d) for d in sorted(digests)})
         result = replace(result, candidates=tuple(covered), baseline=baseline, _range=record)
         return result._cut_short(max(self._totals.get(size, 0) - len(covered), 0))
+
+    def _close_winners(self, candidates: Sequence[Candidate]) -> list[Point]:
+        """Crossovers rest on how the winners of other sizes do here, so they are timed in turns."""
+        known = [each for each in self._usable(candidates) if each.identity in self._known]
+        best_us = min((each.time_us or 0 for each in known), default=0)
+        return [each._point for each in known if (each.time_us or 0) <= _CLOSE * best_us]
 
     def _resume(self, earlier: Sequence[Candidate]) -> set[Identity]:
         """Take over the audits and probes of a size, wherever they ran. Returns its finalists."""
@@ -129,7 +147,7 @@ class RangeRounds:
     def _entrants(
         self, candidates: Sequence[Candidate], winner: Collection[Point], *, is_thorough: bool
     ) -> set[Identity]:
-        """Those that go to the finals. `winner` holds the stored winner, if there is one."""
+        """Those that go to the finals. Those in `winner` always do."""
         usable = self._usable(candidates) or _timed_plans(candidates)
         times_us = {each.identity: each.time_us or 0 for each in usable}
         always = {c.identity for c in candidates if not c.can_ship or c._point in winner}

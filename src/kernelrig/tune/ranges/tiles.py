@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import msgspec
 
 from kernelrig.errors import ArgumentError
-from kernelrig.plan.model import LaunchStep, Plan
+from kernelrig.plan.model import LaunchStep, Number, Plan
 from kernelrig.plan.terms import Node, Term, Values, combine, evaluate, substitute, symbols_in
 
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
@@ -73,8 +73,12 @@ def _waves(launches: list[LaunchStep], size: str, env: Values) -> Term:
     """How many times the plan's blocks fill the device, as a term in the size.
 
     A persistent kernel caps its grid at the number of compute units. So the grids are worked out
-    for a device with countless units, where there is a block for each tile.
+    for a device with countless units, where there is a block for each tile. But a kernel that is
+    passed a function of both the size and the units cuts its tiles to fit, and has no waves.
     """
+    numbers = (arg.value for step in launches for arg in step.args if isinstance(arg, Number))
+    if any({size, _UNITS} <= {*symbols_in(term)} for term in numbers):
+        return 0
     units = int(env[_UNITS])
     waves: Term = 0
     values = {**env, size: _SIZE, _UNITS: _COUNTLESS}
