@@ -107,6 +107,13 @@ def test_a_new_variant_must_be_clearly_faster_than_those_that_have_won():
     assert contenders(times_us, ()) == times_us.keys()
 
 
+def test_sizes_that_all_take_the_same_time_are_searched_last():
+    _, visits = surveyed(1, 1024, lambda m: {8: max(m, 32)}, tiles_of)
+    order = [each.size for each in visits]
+    assert set(order[:7]) == {1, 32, 64, 128, 256, 512, 1024}
+    assert set(order[7:]) == {2, 4, 8, 16}
+
+
 def test_the_first_searches_are_spread_over_the_range():
     assert searched_sizes(1, 8192)[:5] == [1, 8192, 128, 16, 1024]
     assert searched_sizes(100, 120) == [100, 120]

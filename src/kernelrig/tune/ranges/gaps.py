@@ -15,6 +15,7 @@ from kernelrig.tune.ranges.crossovers import (
 from kernelrig.tune.ranges.tiles import Tiles
 
 TOLERANCE = 1.02  # a smaller ratio of times is worth neither another size nor another variant
+_UNFORESEEN = 1.25  # a loss that no estimate shows is seldom larger, however wide the gap
 _WITHIN_TILE = 1 / 16  # the share of what is at stake, where no time is expected to jump
 
 
@@ -23,6 +24,12 @@ class Split(NamedTuple):
 
     stake: float
     size: int
+
+
+def search_stake(low: Sample[Variant], high: Sample[Variant]) -> float:
+    """What a search between them could gain: nothing there is quicker than the lower winner was."""
+    low_us, high_us = (each.times_us[each.winner] for each in (low, high))
+    return math.log(max(high_us / low_us, 1) if low_us else 1) * log_ratio(high.size, low.size)
 
 
 def splits(
@@ -64,7 +71,7 @@ def _possible_loss(
     ratio = max(_baseline_loss(low, high), *(most_us / us for us in rivals.values()), 1)
     if ratio <= TOLERANCE:
         return None
-    stake = math.log(ratio) * log_ratio(high.size, low.size)
+    stake = math.log(min(ratio, _UNFORESEEN)) * log_ratio(high.size, low.size)
     tilings = [tiles_of(each) for each in (low.winner, high.winner, *rivals)]
     if (edge := _middle_edge(low.size, high.size, tilings)) is not None:
         return Split(stake, edge)

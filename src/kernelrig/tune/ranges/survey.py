@@ -1,7 +1,7 @@
 """Which sizes of a range to time next, and with which variants. It runs nothing.
 
-The ends and the powers of two between them are searched. Then it splits in two, again and again,
-the gap in which dispatch could lose most, and times only variants that did well on either side.
+After the two ends, it splits again and again the gap in which dispatch could lose most. While a gap
+has a power of two, that is searched. Other sizes time only variants that did well on either side.
 """
 
 import dataclasses
@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Generic
 
 from kernelrig.tune.ranges.crossovers import Sample, Variant
-from kernelrig.tune.ranges.gaps import TOLERANCE, splits
+from kernelrig.tune.ranges.gaps import TOLERANCE, search_stake, splits
 from kernelrig.tune.ranges.tiles import Tiles
 
 MAX_SIZES = 64
@@ -79,21 +79,36 @@ class Survey(Generic[Variant]):
         return next(self._visits(), None)
 
     def _visits(self) -> Iterator[Visit[Variant]]:
-        for size in self.searches:
-            if size not in self._searched:
+        pending = [size for size in self.searches if size not in self._searched]
+        stakes = {size: self._search_stake(size) for size in pending}
+        for size in pending:
+            if stakes[size] == math.inf:
                 yield Visit(size, self._shortlist(size), is_search=True)
         for size in self._earlier:
             if size not in self._tried:
                 yield Visit(size, (), is_search=False)
-        for low, high in self._gaps():
+        gaps = list(self._gaps_without(pending))
+        for low, high in gaps:
             for here, there in (low, high), (high, low):
                 if there.winner not in self._tried[here.size]:
                     yield Visit(here.size, (there.winner,), is_search=False)
-        if len(self._tried) < MAX_SIZES:
-            found = (split for gap in self._gaps() for split in self._splits(*gap))
-            for _, size in sorted(found, reverse=True):
-                if size not in self._tried:
-                    yield Visit(size, self._shortlist(size), is_search=False)
+        if len({*self._tried, *pending}) < MAX_SIZES:
+            found = sorted(split for gap in gaps for split in self._splits(*gap))
+            stakes |= {size: stake for stake, size in found if size not in self._tried}
+        for size in sorted(stakes, key=stakes.__getitem__, reverse=True):
+            yield Visit(size, self._shortlist(size), is_search=size in pending)
+
+    def _search_stake(self, size: int) -> float:
+        """Infinite if there is nothing to estimate it from, or an earlier run to catch up with."""
+        low, high = self._neighbours(size)
+        if low is None or high is None or size in self._tried or self._earlier:
+            return math.inf
+        return search_stake(low, high)
+
+    def _neighbours(self, size: int) -> tuple[Sample[Variant] | None, Sample[Variant] | None]:
+        samples = [self._samples[each] for each in sorted(self._samples)]
+        below = next((each for each in reversed(samples) if each.size < size), None)
+        return below, next((each for each in samples if each.size > size), None)
 
     def tell(
         self, visit: Visit[Variant], tried: Iterable[Variant], sample: Sample[Variant] | None
@@ -117,14 +132,14 @@ class Survey(Generic[Variant]):
                 self._samples[size] = dataclasses.replace(sample, times_us=others)
         return won
 
-    def _gaps(self) -> Iterator[tuple[Sample[Variant], Sample[Variant]]]:
-        return itertools.pairwise(self._samples[size] for size in sorted(self._samples))
+    def _gaps_without(self, sizes: list[int]) -> Iterator[tuple[Sample[Variant], Sample[Variant]]]:
+        for low, high in itertools.pairwise(sorted(self._samples)):
+            if not any(low < size < high for size in sizes):
+                yield self._samples[low], self._samples[high]
 
     def _shortlist(self, size: int) -> tuple[Variant, ...]:
         """The winners of the nearest sizes on either side, and then their closest rivals."""
-        below = max((each for each in self._samples if each < size), default=None)
-        above = min((each for each in self._samples if each > size), default=None)
-        neighbours = [self._samples[each] for each in (below, above) if each is not None]
+        neighbours = [each for each in self._neighbours(size) if each is not None]
         rivals = [
             (time_us / (sample.times_us[sample.winner] or 1), variant)
             for sample in neighbours
