@@ -22,9 +22,9 @@ def test_a_probe_is_affordable_if_it_would_be_so_for_a_quadratic_op():
     assert ProbeCosts(["n"], {"n": 100}, 60).is_affordable({"n": 200})
 
 
-def with_reference(seconds, log):
+def with_reference(seconds, log, op=None):
     """Its reference takes `seconds(n)`, and writes each n to `log`."""
-    op = shipped.capped(1 << 30)
+    op = op or shipped.capped(1 << 30)
 
     @op.reference()
     def slowly(x, factor, n):
@@ -61,6 +61,14 @@ def test_the_same_probe_of_the_same_binary_runs_once_and_is_announced(best, tmp_
     sizes = [record.detail for record in caplog.records if record.detail.startswith("sizes")]
     assert "sizes at n=1" in sizes
     assert len(sizes) == len(set(sizes))
+
+
+def test_a_winner_and_its_fallback_share_the_reference_of_a_probe(best, tmp_path, caplog):
+    op = with_reference(lambda n: 0, tmp_path / "log", shipped.forgetful())
+    with caplog.at_level(logging.INFO, "kernelrig.tune"):
+        kr.tune.tune(op, {"n": 256}, device=best, results=tmp_path / "runs.db")
+    assert [record.detail for record in caplog.records].count("sizes at n=1") == 2
+    assert sizes_in(tmp_path / "log").count(1) == 1
 
 
 SLOW_AT_3 = source("""

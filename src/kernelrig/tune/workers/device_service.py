@@ -58,6 +58,7 @@ _FINAL_RULES = {
     "gpu": StoppingRule(max_time_s=0.08, precision=0.002, min_samples=6, enough_samples=16),
     "cpu": StoppingRule(max_time_s=0.8, precision=0.01, min_samples=4, enough_samples=16),
 }
+_MAX_KEPT, _MAX_KEPT_NBYTES = 256, 256 << 20  # the arguments of probes that stay on the device
 
 
 class DeviceService:
@@ -71,6 +72,7 @@ class DeviceService:
 
     def __init__(self) -> None:
         self._loaded = functools.lru_cache(maxsize=128)(Module)
+        self._kept: dict[str, Fixture] = {}  # of probes, by key: most are the same for each winner
 
     def open(self, spec: str | None) -> WorkerInfo:
         self._device = devices.device(spec)
@@ -105,7 +107,10 @@ class DeviceService:
 
     def prepare(self, answers: Mapping[str, HostArray] | None) -> Prepared:
         """Put the inputs and the reference's results on the device. `answers` are the latter."""
-        self._set_up(answers)
+        if (kept := self._kept.get(self._setup.key)) is not None:
+            self._fixture, self._datasets = kept, Datasets(kept)
+        else:
+            self._set_up(answers)
         if not self._setup.is_probe:
             Trial(self._fixture, self._executable(BuiltPlan(Plan((), (), ()), ()))).warm_up()
         return Prepared(self._fixture.answers, self._fixture.reference_s)
@@ -117,12 +122,22 @@ class DeviceService:
     def _set_up(self, answers: Mapping[str, HostArray] | None) -> None:
         setup = self._setup
         trusted = self._executable(setup.reference_plan) if setup.reference_plan else None
+        is_kept = setup.key in self._kept or (setup.is_probe and self._has_room_to_keep())
+        pool = f"probe {setup.key}" if is_kept else "fixture"
         self._fixture = Fixture(
-            self._device, self._criteria, setup.values, setup.data, trusted, answers
+            self._device, self._criteria, setup.values, setup.data, trusted, answers, pool
         )
+        if is_kept:
+            self._kept[setup.key] = self._fixture
         self._datasets = Datasets(self._fixture)
         if setup.timed:
             self._plan_timer = PlanTimer(self._fixture, hot=setup.hot, overlap=setup.overlap)
+
+    def _has_room_to_keep(self) -> bool:
+        values, interface = self._setup.values, self._criteria.interface
+        nbytes = sum(spec.layout(values).span_nbytes for spec in interface.present(values))
+        kept_nbytes = sum(each.nbytes for each in self._kept.values())
+        return len(self._kept) < _MAX_KEPT and kept_nbytes + nbytes <= _MAX_KEPT_NBYTES
 
     def _load_module(self, device: Device, binary: Binary) -> Module:
         # Variables keep their contents, so a module that has any starts afresh for each candidate.
