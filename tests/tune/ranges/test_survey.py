@@ -43,8 +43,8 @@ def test_after_32_visits_any_size_is_nearly_as_fast_as_if_it_were_tuned(n, k, so
     assert max(losses) <= 1.15
 
 
-def surveyed(first, last, times_at, tiles_of, baseline_at=lambda size: None):
-    survey, samples, visits = Survey(first, last, tiles_of), {}, []
+def surveyed(first, last, times_at, tiles_of, baseline_at=lambda size: None, earlier=()):
+    survey, samples, visits = Survey(first, last, tiles_of, earlier), {}, []
     while visit := survey.ask():
         visits.append(visit)
         times = times_at(visit.size)
@@ -107,8 +107,9 @@ def test_a_new_variant_must_be_clearly_faster_than_those_that_have_won():
     assert contenders(times_us, ()) == times_us.keys()
 
 
-def test_sizes_that_all_take_the_same_time_are_searched_last():
-    _, visits = surveyed(1, 1024, lambda m: {8: max(m, 32)}, tiles_of)
+@pytest.mark.parametrize("earlier", [(), (1, 1024, 32, 256)])
+def test_sizes_that_all_take_the_same_time_are_searched_last(earlier):
+    _, visits = surveyed(1, 1024, lambda m: {8: max(m, 32)}, tiles_of, earlier=earlier)
     order = [each.size for each in visits]
     assert set(order[:7]) == {1, 32, 64, 128, 256, 512, 1024}
     assert set(order[7:]) == {2, 4, 8, 16}

@@ -61,7 +61,8 @@ class RangeRounds:
     def sample_of(self, result: ProblemResult) -> Sample[Point] | None:
         """Variants that tie get one time, so that no size is added to settle mere noise.
 
-        The finals can slow a card, by its power limit. Those who missed them are slowed alike.
+        The finals can slow a card, by its power limit. So that the other variants do not seem worth
+        more sizes, their times are raised alike.
         """
         usable = self._usable(result.candidates)
         if (winner := next((c for c in usable if c.identity in self._known), None)) is None:

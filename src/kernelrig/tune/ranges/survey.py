@@ -99,9 +99,9 @@ class Survey(Generic[Variant]):
             yield Visit(size, self._shortlist(size), is_search=size in pending)
 
     def _search_stake(self, size: int) -> float:
-        """Infinite if there is nothing to estimate it from, or an earlier run to catch up with."""
+        """Infinite if there is nothing to estimate it from, or if an earlier run has its results."""
         low, high = self._neighbours(size)
-        if low is None or high is None or size in self._tried or self._earlier:
+        if low is None or high is None or size in self._tried or size in self._earlier:
             return math.inf
         return search_stake(low, high)
 
