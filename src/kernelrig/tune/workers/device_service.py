@@ -122,8 +122,10 @@ class DeviceService:
     def _set_up(self, answers: Mapping[str, HostArray] | None) -> None:
         setup = self._setup
         trusted = self._executable(setup.reference_plan) if setup.reference_plan else None
-        is_kept = setup.key in self._kept or (setup.is_probe and self._has_room_to_keep())
-        pool = f"probe {setup.key}" if is_kept else "fixture"
+        self._kept.pop(setup.key, None)
+        is_kept = setup.is_probe and self._has_room_to_keep()
+        pool = "kept probe" if is_kept else "fixture"
+        self._device.pool("kept probe").reset()  # the last one's views keep its memory
         self._fixture = Fixture(
             self._device, self._criteria, setup.values, setup.data, trusted, answers, pool
         )
