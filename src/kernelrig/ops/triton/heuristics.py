@@ -20,7 +20,7 @@ from kernelrig.ops.arguments import contiguous_terms
 from kernelrig.ops.triton.tuples import mapped
 from kernelrig.ops.views import PlanArray
 from kernelrig.plan import model
-from kernelrig.plan.symbolic import Expr, is_condition, size_of
+from kernelrig.plan.symbolic import Expr, Size, is_condition, size_of
 
 SIZE_CURE = (
     "Make that size static, or state the answer with p.require(...); or pass {name}= yourself, "
@@ -134,5 +134,5 @@ class _Descriptor(_StandIn):
         return importlib.import_module("triton.tools.tensor_descriptor").TensorDescriptor
 
     @property
-    def block_shape(self) -> list[int]:
-        return list(self._original.box)
+    def block_shape(self) -> list[Size]:
+        return [*map(size_of, self._original.box)]
