@@ -78,7 +78,7 @@ def add_plans(op: kr.Op, product_of: ProductOf, *, fp8: bool = False) -> None:
         WARPS=[4, 5, 8, 16],
         SPLIT=[4, 1, 2, 3, 5, 8],
         B_K_MAJOR=b_layouts,
-        PDL=[1],  # 0 differs only in a chain: compare them with --overlap
+        PDL=[1],  # 0 is for drivers that lack dependent launch
     )
     def skinny_cluster(
         p: Planner, ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int, B_K_MAJOR: int, PDL: int,
