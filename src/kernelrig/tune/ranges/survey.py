@@ -99,7 +99,7 @@ class Survey(Generic[Variant]):
             yield Visit(size, self._shortlist(size), is_search=size in pending)
 
     def _search_stake(self, size: int) -> float:
-        """Infinite if there is nothing to estimate it from, or if an earlier run has its results."""
+        """Infinite if there is nothing to estimate it from, or an earlier run has its results."""
         low, high = self._neighbours(size)
         if low is None or high is None or size in self._tried or size in self._earlier:
             return math.inf
