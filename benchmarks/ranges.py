@@ -19,6 +19,7 @@ from unittest import mock
 
 import ml_dtypes
 import numpy as np
+from turns import in_turns
 
 import kernelrig as kr
 from kernelrig.tune.workers.device_worker import DeviceWorker
@@ -28,7 +29,7 @@ GEMM = kr.suites.builtin("gemm")
 WEIGHTS = ["6144x4096", "4096x4096", "28672x4096", "4096x14336"]
 PAST_TILE_EDGES = [17, 22, 129]
 DTYPES = {"bfloat16": ml_dtypes.bfloat16, "float16": np.float16, "float32": np.float32}
-ORDER, REST_S = (0, 1, 1, 0, 1, 0, 0, 1), 0.02
+ROUNDS, REST_S = 4, 0.02
 
 
 def row_counts(count, most):
@@ -48,12 +49,13 @@ def multiply(gemm, x, w, y):
 
 
 def times_us(gemms, x, w, y):
-    """Large products reach a card's power limit. So it rests between them, and the order turns."""
-    calls, times = [functools.partial(multiply, gemm) for gemm in gemms], [[] for _ in gemms]
-    for index in ORDER:
-        times[index].append(time_us := kr.bench(calls[index], x, w, y).time_us)
+    def measure(gemm):
+        """Large products reach a card's power limit, so it rests after them."""
+        time_us = kr.bench(functools.partial(multiply, gemm), x, w, y).time_us
         time.sleep(REST_S * (time_us > 30))
-    return [statistics.median(each) for each in times]
+        return time_us
+
+    return in_turns(measure, gemms, ROUNDS)
 
 
 def print_row(*cells):

@@ -8,17 +8,16 @@ in turns. Needs a CUDA device, torch and Triton.
 """
 
 import json
-import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 import triton
 from triton_gemm_op import matmul, op
 from tuning import run_cold
+from turns import in_turns
 
 import kernelrig as kr
 
@@ -88,15 +87,6 @@ def shipped_from_cuda(results):
     other.reference()(lambda a, b: a.astype("float32") @ b.astype("float32"))
     kr.tune.tune(other, {"m": 16, "n": 16, "k": 16}, results=results)
     return shipped(results)
-
-
-def in_turns(measure, calls, rounds):
-    """Each round starts with another call, as a card that warms up favours the first."""
-    times = [[] for _ in calls]
-    for turn in range(rounds):
-        for index in np.roll(range(len(calls)), turn):
-            times[index].append(measure(calls[index]))
-    return [statistics.median(each) for each in times]
 
 
 def cold_us(calls, a, b, c):
