@@ -104,6 +104,15 @@ def test_a_kernel_that_stops_working_after_many_calls(stateful):
     assert "fails after 256 more calls" in checked(stateful, worn_after(200, stateful), n=16).detail
 
 
+def test_a_kernel_that_counts_its_calls_in_a_static_variable(best):
+    """Each call takes so long that the short repeat would end before the kernel fails."""
+    if best.info.backend == "opencl":
+        pytest.skip("every OpenCL kernel gets the long repeat")
+    wait = "for (long long start = clock64(); clock64() - start < 100000;) {}"
+    body = f"static int calls; {wait} if (++calls > 200) return; {EACH} y[i] = 2 * x[i];"
+    assert "fails after 256 more calls" in checked(best, op_of(body, lambda x: 2 * x), n=16).detail
+
+
 def test_what_timed_runs_wrote_is_checked(stateful):
     """Only timing calls it on a second output. The audit always uses the same one."""
     body = f"if (!first) first = (long)y; if (first == (long)y) {EACH} y[i] = 2 * x[i];"

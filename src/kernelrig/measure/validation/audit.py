@@ -8,10 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from kernelrig.abi.dtypes import HostArray, kind_of
-from kernelrig.backends.traits import TRAITS
 from kernelrig.measure.functions.python_function import PythonFunction, Runnable
 from kernelrig.measure.validation import unseen_data
 from kernelrig.measure.validation.datasets import Datasets, Kind
+from kernelrig.measure.validation.device_state import may_keep_state
 from kernelrig.measure.validation.error_report import absolute_errors, as_reals
 from kernelrig.measure.validation.fixture import Fixture
 from kernelrig.measure.validation.trial import Placement, Poison, Trial
@@ -112,25 +112,11 @@ def _check_other_data(
     return OK
 
 
-def _may_keep_state(executable: Runnable, trial: Trial) -> bool:
-    """Whether a call changes a variable, if the host can see them. Most are only constants."""
-    if isinstance(executable, PythonFunction) or executable.host_functions:
-        return True
-    if not TRAITS[executable.device.info.backend].has_symbols:
-        return True
-    variables = [m.symbol(each.name) for m in executable.modules for each in m._binary.variables]
-    if not variables:
-        return False
-    before = [each.numpy().tobytes() for each in variables]
-    trial.run()
-    return before != [each.numpy().tobytes() for each in variables]
-
-
 def _check_repeated_calls(fixture: Fixture, executable: Runnable) -> Verdict:
     """Call it back to back, for longer if it has somewhere to count its calls."""
     trial, done, call_s = Trial(fixture, executable, packed=True), 0, float("inf")
     trial.poison_all("the highest values")
-    budget_s = _REPEAT_WITH_STATE_S if _may_keep_state(executable, trial) else _REPEAT_S
+    budget_s = _REPEAT_WITH_STATE_S if may_keep_state(executable, trial.run) else _REPEAT_S
     for calls in _CHECKED_CALLS:
         if done:
             calls = min(calls, int(budget_s / call_s))
