@@ -39,10 +39,6 @@ struct Alpha {
     __device__ float of_column(unsigned column) const { return of_columns[column * column_stride]; }
 };
 
-__device__ inline float alpha_at(const Alpha& alpha, unsigned row, unsigned column) {
-    return alpha.of_row(row) * alpha.of_column(column);
-}
-
 #else
 
 using Operand = Half;
@@ -50,8 +46,6 @@ using Operand = Half;
 #define PTX_OPERANDS PTX_HALF "." PTX_HALF
 
 using Alpha = float;
-
-__device__ inline float alpha_at(Alpha alpha, unsigned, unsigned) { return alpha; }
 
 #endif
 

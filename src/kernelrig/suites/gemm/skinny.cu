@@ -81,6 +81,10 @@ struct Tile {
     int left = blockIdx.y * COLUMNS, batch = blockIdx.z;
 };
 
+struct Element {
+    int batch, row, column;
+};
+
 // Sums this warp's chunks. Lanes beyond the edge of d repeat valid work, which is never stored.
 __device__ void multiply(Quads& quads, Tile tile, const Operands& a, const Operands& b, int m,
                          int n, int k) {
@@ -127,12 +131,13 @@ __device__ void multiply(Quads& quads, Tile tile, const Operands& a, const Opera
     }
 }
 
-// Computes the tile's sums over the cluster, and calls emit(row, column, sum) once for each.
+// Computes the tile's sums over the cluster, and gives each to `output`.
 // Row r is added up by block r % CLUSTER, to which every warp sends its part of that row.
-template <typename Emit>
+template <typename Output>
 __device__ void sum_tile(Tile tile, const Operands& a, const Operands& b, int m, int n, int k,
-                         Emit emit) {
+                         const Output& output) {
     constexpr int SLOTS = cdiv(ROWS, CLUSTER), SENDERS = CLUSTER * WARPS, THREADS = 32 * WARPS;
+    constexpr int PASSES = cdiv(SLOTS * COLUMNS, THREADS);
     __shared__ alignas(16) float inbox[SLOTS][SENDERS][COLUMNS];
     __shared__ Barrier delivered;
 
@@ -146,7 +151,19 @@ __device__ void sum_tile(Tile tile, const Operands& a, const Operands& b, int m,
         cluster_arrive();
     }
 
+    const auto for_each_own = [&](auto visit) {
+#pragma unroll
+        for (int pass = 0; pass < PASSES; ++pass) {
+            const unsigned index = pass * THREADS + threadIdx.x;
+            const int slot = index / COLUMNS, column = index % COLUMNS;
+            if (slot >= own_rows || tile.left + column >= n) continue;
+            visit(pass, slot, Element{tile.batch, tile.top + slot * CLUSTER + rank,
+                                      tile.left + column});
+        }
+    };
+
     Quads quads = {};
+    typename Output::Terms terms[PASSES];
 #if PDL
     wait_for_previous_kernel();
 #endif
@@ -154,6 +171,7 @@ __device__ void sum_tile(Tile tile, const Operands& a, const Operands& b, int m,
 #if PDL
     let_next_kernel_start();
 #endif
+    for_each_own([&](int pass, int, Element at) { terms[pass] = output.read(at); });
 
     if constexpr (CLUSTER > 1) cluster_wait();
 #pragma unroll
@@ -172,62 +190,91 @@ __device__ void sum_tile(Tile tile, const Operands& a, const Operands& b, int m,
     }
     if constexpr (CLUSTER == 1) __syncthreads();
 
-#pragma unroll
-    for (int pass = 0; pass < cdiv(SLOTS * COLUMNS, THREADS); ++pass) {
-        const unsigned index = pass * THREADS + threadIdx.x;
-        const int slot = index / COLUMNS, column = index % COLUMNS;
-        if (slot >= own_rows || tile.left + column >= n) continue;
+    for_each_own([&](int pass, int slot, Element at) {
         if constexpr (CLUSTER > 1) delivered.wait(0);
         float sum = 0;
 #pragma unroll
-        for (const auto& part : inbox[slot]) sum += part[column];
-        emit(tile.top + slot * CLUSTER + rank, tile.left + column, sum);
-    }
+        for (const auto& part : inbox[slot]) sum += part[at.column - tile.left];
+        output.write(at, sum, terms[pass]);
+    });
 }
 
-__device__ void finish(float sum, int batch, int row, int column, const Matrices& c,
-                       const Matrices& d, Alpha alpha, float beta) {
-    sum *= alpha_at(alpha, row, column);
-    if (beta != 0) sum += beta * float(c(batch, row, column));
-    d(batch, row, column) = Half(ACTIVATION(sum));
-}
+// Takes sums to d. What it needs from memory is read before the sums meet, which hides the wait.
+struct Epilogue {
+    const Matrices &c, &d;
+    const Alpha& alpha;
+    const float beta;
+
+    struct Terms {
+        Half c;
+#if SCALED
+        float of_row, of_column;
+#endif
+    };
+
+    __device__ Terms read(Element at) const {
+        Terms terms = {};
+        if (beta != 0) terms.c = c(at.batch, at.row, at.column);
+#if SCALED
+        terms.of_row = alpha.of_row(at.row), terms.of_column = alpha.of_column(at.column);
+#endif
+        return terms;
+    }
+
+    __device__ void write(Element at, float sum, Terms terms) const {
+#if SCALED
+        sum *= terms.of_row * terms.of_column;
+#else
+        sum *= alpha;
+#endif
+        if (beta != 0) sum += beta * float(terms.c);
+        d(at.batch, at.row, at.column) = Half(ACTIVATION(sum));
+    }
+};
 
 #if IN_CLUSTER
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
 skinny_gemm(Operands a, Operands b, Matrices c, Matrices d, Alpha alpha, float beta, int m, int n,
             int k) {
-    const Tile tile;
-    sum_tile(tile, a, b, m, n, k, [&](int row, int column, float sum) {
-        finish(sum, tile.batch, row, column, c, d, alpha, beta);
-    });
+    sum_tile(Tile(), a, b, m, n, k, Epilogue{c, d, alpha, beta});
 }
 
 #else
 
 // The workspace is float[batch][m][SPLIT][n].
-__device__ long long partial_index(int batch, int row, int split, int column, int m, int n) {
-    return ((static_cast<long long>(batch) * m + row) * SPLIT + split) * n + column;
+__device__ long long partial_index(Element at, int split, int m, int n) {
+    return ((static_cast<long long>(at.batch) * m + at.row) * SPLIT + split) * n + at.column;
 }
+
+struct ToWorkspace {
+    float* partials;
+    int split, m, n;
+
+    struct Terms {};
+    __device__ Terms read(Element) const { return {}; }
+
+    __device__ void write(Element at, float sum, Terms) const {
+        partials[partial_index(at, split, m, n)] = sum;
+    }
+};
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
 skinny_partials(Operands a, Operands b, float* partials, int m, int n, int k) {
     const Tile tile;
-    sum_tile(tile, a, b, m, n, k, [&](int row, int column, float sum) {
-        partials[partial_index(tile.batch, row, tile.split, column, m, n)] = sum;
-    });
+    sum_tile(tile, a, b, m, n, k, ToWorkspace{partials, tile.split, m, n});
 }
 
 // One thread for each element of d; the grid is (blocks along n, m, batch).
 extern "C" __global__ void skinny_finish(const float* partials, Matrices c, Matrices d, Alpha alpha,
                                          float beta, int m, int n) {
-    const int batch = blockIdx.z, row = blockIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x;
-    if (column >= n) return;
+    const Element at{int(blockIdx.z), int(blockIdx.y), int(blockIdx.x * blockDim.x + threadIdx.x)};
+    if (at.column >= n) return;
+    const Epilogue epilogue{c, d, alpha, beta};
     float sum = 0;
 #pragma unroll
-    for (int split = 0; split < SPLIT; ++split)
-        sum += partials[partial_index(batch, row, split, column, m, n)];
-    finish(sum, batch, row, column, c, d, alpha, beta);
+    for (int split = 0; split < SPLIT; ++split) sum += partials[partial_index(at, split, m, n)];
+    epilogue.write(at, sum, epilogue.read(at));
 }
 
 #endif
