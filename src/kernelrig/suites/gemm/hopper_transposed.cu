@@ -12,6 +12,9 @@
 //   finishes every SPLIT-th group of rows, and gets the others' sums for it in its shared memory.
 //
 // Each copy takes the producer about 40 ns, so a stage has just one of each operand.
+//
+// It never lets the next kernel start early. One that did would keep this kernel's split between
+// shared memory and the L1 cache, which costs skinny.cu up to a fifth of its speed.
 
 #define A_K_MAJOR 1
 #define B_K_MAJOR 1
@@ -148,7 +151,6 @@ __device__ void produce(Ring ring, const Schedule& schedule, const TensorMap& a,
             a.load(lines + COLUMNS, k, tile.top, tile.batch, full);
         }
     });
-    let_next_kernel_start();
     // A block's shared memory must outlive its neighbour's last arrivals at its barriers.
     for (int left = CLUSTER > 1 ? ring.stages : 0; left > 0; --left, ring.advance())
         ring.shared.empty[ring.stage].wait(ring.parity ^ 1);
