@@ -22,8 +22,9 @@ def _slabs(ROWS: int, COLUMNS: int) -> int:
 
 
 def _suits_height(ROWS: int, CLUSTER: int, m: int = 0, rows: int = 0) -> bool:
+    """Up to eight rows are left to skinny.cu, which is as fast alone, and faster inside a model."""
     m = m or rows  # as `linear` calls it
-    return m <= _LOW and CLUSTER == 1 if ROWS == _LOW else m > _LOW
+    return 8 < m <= _LOW and CLUSTER == 1 if ROWS == _LOW else m > _LOW
 
 
 def _split_fits(
