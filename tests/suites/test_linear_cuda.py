@@ -19,11 +19,13 @@ PLANS = [
 ]
 K_MAJOR = {"A_K_MAJOR": 1, "B_K_MAJOR": 1}
 CHAINED = {"ROWS": 16, "COLUMNS": 32, "WARPS": 4, "SPLIT": 4, "B_K_MAJOR": 1, "PDL": 1}
+PREFETCHING = CHAINED | {"WARPS": 8, "PREFETCH": 1}
 TWO_RESIDENT = {"ROWS": 64, "COLUMNS": 128, "CLUSTER": 1, "SPLIT": 2, "RESIDENT": 2}
 # Each with sizes n and k that it serves.
 ALIGNED, ODD_N, ODD = [(8, 16), (328, 400)], [(1, 16), (331, 400)], [(1, 1), (8, 31), (331, 417)]
 FOR_BOTH_OPS = [
     ("skinny_cluster", CHAINED, ODD_N),
+    ("skinny_cluster", PREFETCHING, [(1, 16), (331, 2448)]),
     ("skinny_workspace", {"ROWS": 32, "SPLIT": 4, "B_K_MAJOR": 1}, ODD_N),
     ("skinny_unaligned", {"ROWS": 16, "WARPS": 4, "SPLIT": 2}, ODD),
     ("hopper", {"BLOCK_M": 64, "BLOCK_N": 32, "CLUSTER": 1} | K_MAJOR, ALIGNED),
@@ -127,6 +129,7 @@ def test_scaled_linear_at_each_plans_sizes(hopper, torch, plan, config, sizes):
     ("name", "plan", "config", "rows"),
     [
         ("linear", "skinny_cluster", CHAINED, 3),
+        ("linear", "skinny_cluster", PREFETCHING, 3),
         ("linear", "hopper_transposed", TWO_RESIDENT, 43),
         ("scaled_linear", "hopper", {"BLOCK_M": 128, "BLOCK_N": 192, "CLUSTER": 2}, 300),
     ],

@@ -6,8 +6,9 @@
 // shared memory; the blocks' sums meet either in their cluster's shared memory (IN_CLUSTER, for
 // Hopper) or in the workspace, where a second kernel adds them up. Both add in a fixed order.
 //
-// fp8 (SCALED) and rows at any address (UNALIGNED) need B_K_MAJOR. With PDL, the next kernel is
-// launched while the sums are added up.
+// fp8 (SCALED), rows at any address (UNALIGNED) and PREFETCH need B_K_MAJOR. With PDL, the next
+// kernel is launched while the sums are added up. PREFETCH is for a chain of these kernels: the
+// next is launched a step earlier, and keeps the memory busy while it waits. Alone, it is slower.
 //
 // A whole call takes a few microseconds, in which every instruction shows: sizes are clamped once,
 // not tested for each element, and there is no software pipeline, because more warps do as well.
@@ -85,6 +86,16 @@ struct Element {
     int batch, row, column;
 };
 
+// Starts the first chunks of the first blocks on their way to the L2 cache: about as much as the
+// memory delivers between two kernels. More is slower.
+__device__ void prefetch(Tile tile, const Operands& b, int n, int k) {
+    constexpr int TOTAL_NBYTES = 6 << 20, LENGTH = WARPS * CHUNK, NBYTES = LENGTH * sizeof(Operand);
+    const unsigned block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+    if (block >= TOTAL_NBYTES / (COLUMNS * NBYTES) || threadIdx.x >= COLUMNS) return;
+    const int start = tile.split * LENGTH, column = tile.left + threadIdx.x;
+    if (column < n && start + LENGTH <= k) prefetch_to_l2(&b(tile.batch, start, column), NBYTES);
+}
+
 // Sums this warp's chunks. Lanes beyond the edge of d repeat valid work, which is never stored.
 __device__ void multiply(Quads& quads, Tile tile, const Operands& a, const Operands& b, int m,
                          int n, int k) {
@@ -97,6 +108,9 @@ __device__ void multiply(Quads& quads, Tile tile, const Operands& a, const Opera
 
 #pragma unroll 1
     for (int k0 = first; k0 < k; k0 += STEP, next_b += STEP * k_stride) {
+#if PREFETCH
+        if (k0 + STEP >= k) let_next_kernel_start();
+#endif
         Fragment from_b = {};
         Piece from_a[GROUPS] = {};
         const auto read_chunk = [&](auto read_a, auto read_b) {
@@ -164,6 +178,9 @@ __device__ void sum_tile(Tile tile, const Operands& a, const Operands& b, int m,
 
     Quads quads = {};
     typename Output::Terms terms[PASSES];
+#if PREFETCH
+    prefetch(tile, b, n, k);
+#endif
 #if PDL
     wait_for_previous_kernel();
 #endif

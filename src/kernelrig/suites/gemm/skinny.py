@@ -28,6 +28,14 @@ def _worth_trying(ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int) -> bool:
     return WARPS == 4 or (WARPS == 8 and SPLIT <= 2)
 
 
+def _may_prefetch(
+    PREFETCH: int, PDL: int, B_K_MAJOR: int, ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int
+) -> bool:
+    """Blocks that start early take the first free places, so a grid must fill the device."""
+    fills_device = (ROWS, COLUMNS, WARPS) == (16, 32, 8) and SPLIT >= 4
+    return not PREFETCH or bool(PDL and B_K_MAJOR and fills_device)
+
+
 def _launch_tiles(p: Planner, name: str, product: Product, *args: object, **config: int) -> None:
     """Launch a kernel of skinny.cu whose parameters are `a`, `b`, `args`, m, n and k.
 
@@ -70,6 +78,7 @@ def add_plans(op: kr.Op, product_of: ProductOf, *, fp8: bool = False) -> None:
         _shared_memory_fits,
         _suits_height,
         _worth_trying,
+        _may_prefetch,
         source="skinny.cu",
         backends=["cuda"],
         archs=["sm_90+"],
@@ -79,15 +88,17 @@ def add_plans(op: kr.Op, product_of: ProductOf, *, fp8: bool = False) -> None:
         SPLIT=[4, 1, 2, 3, 5, 8],
         B_K_MAJOR=b_layouts,
         PDL=[1],  # 0 is for drivers that lack dependent launch
+        PREFETCH=[0, 1],
     )
     def skinny_cluster(
         p: Planner, ROWS: int, COLUMNS: int, WARPS: int, SPLIT: int, B_K_MAJOR: int, PDL: int,
-        **named: Any,
+        PREFETCH: int, **named: Any,
     ) -> None:  # fmt: skip
         product = product_of(named)
         _launch_tiles(
             p, "skinny_gemm", product, *_epilogue(p, product), IN_CLUSTER=1,
             ROWS=ROWS, COLUMNS=COLUMNS, WARPS=WARPS, SPLIT=SPLIT, B_K_MAJOR=B_K_MAJOR, PDL=PDL,
+            PREFETCH=PREFETCH,
         )  # fmt: skip
 
     @op.plan(
