@@ -21,6 +21,7 @@ from cuda.pathfinder import find_nvidia_header_directory
 import kernelrig as kr
 from kernelrig.plan.executable import environment
 from kernelrig.plan.model import TensorMap
+from kernelrig.plan.terms import evaluate
 
 SIZE, BATCH, ROUNDS = 512, 200, 200
 PROBLEM = {"m": SIZE, "n": SIZE, "k": SIZE, "T": "bfloat16"}
@@ -38,7 +39,8 @@ def compiled_loops(folder):
 def launch_by_hand(device, executable):
     """The bytes of a `Launch`, and the buffer that it points to. With beta = 0, c is never read."""
     interface = executable.interface
-    program, _ = executable.packed(environment(interface, interface.complete(PROBLEM), device.info))
+    values = environment(interface, interface.complete(PROBLEM), device.info)
+    program, _ = executable.packed(values)
     (step,), (command,) = executable.plan.steps, program.commands
     packed, shape = ctypes.create_string_buffer(command.packed), command.geometry
     for patch in command.patches:
@@ -50,7 +52,7 @@ def launch_by_hand(device, executable):
         *(command.kernel._function.handle, ctypes.addressof(packed), len(command.packed)),
         *(shape.grid[0], shape.block[0], shape.shared_nbytes, shape.cluster[0]),
         *(patch.offset for patch in command.patches if patch.kind == "tensor_map"),
-        *(size for each in maps for size in reversed(each.box)),
+        *(evaluate(size, values) for each in maps for size in reversed(each.box)),
         *((0, 32, 64, 128).index(each.swizzle) for each in maps),
     )
     return launch, packed

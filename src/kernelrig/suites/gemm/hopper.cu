@@ -109,14 +109,16 @@ struct Schedule {
 };
 
 __device__ void produce(Shared& shared, const Schedule& schedule, const TensorMap& a,
-                        const TensorMap& b, int k) {
+                        const TensorMap& b, int m, int k) {
+    // The box of a has at most m lines. What a stage holds below them reaches no row of d.
+    const int unread_lines = A_K_MAJOR ? max(BLOCK_M - m, 0) : 0;
     RingPosition ring;
     schedule.for_each_tile([&](Tile tile) {
         for (int k0 = 0; k0 < k; k0 += BLOCK_K, ring.advance()) {
             Stage& stage = shared.stages[ring.stage];
             Barrier& full = shared.full[ring.stage];
             shared.empty[ring.stage].wait(ring.parity ^ 1);
-            full.arrive_expecting(sizeof(Stage));
+            full.arrive_expecting(sizeof(Stage) - unread_lines * sizeof(Operand[BLOCK_K]));
             stage.a.load(a, tile.batch, tile.row, k0, full);
             stage.b.load(b, tile.batch, tile.column, k0, full);
         }
@@ -317,7 +319,7 @@ hopper_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorM
 
     if (warp >= CONSUMERS * 4) {
         if (CONSUMERS == 2) give_up_registers();
-        if (threadIdx.x == CONSUMERS * 128) produce(shared, schedule, a, b, k);
+        if (threadIdx.x == CONSUMERS * 128) produce(shared, schedule, a, b, m, k);
     } else {
         if (CONSUMERS == 2) take_registers();
         const int top = warp / 4 * SLABS * 64;

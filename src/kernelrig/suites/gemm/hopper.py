@@ -39,6 +39,14 @@ def _slices(p: Planner, operand: PlanArray, extent: int, k_major: int, sharers: 
     return p.tensor_map(operand.mT, box=(1, block_k // sharers, width), swizzle=2 * width)
 
 
+def _slices_of_a(p: Planner, a: PlanArray, block_m: int, k_major: int) -> object:
+    """The box is no higher than `a`, as the copy engine is slow outside an array."""
+    if not k_major:
+        return _slices(p, a, block_m, k_major, sharers=1)
+    box = 1, kr.minimum(block_m, a.shape[1]), LINE_NBYTES // a.dtype.itemsize
+    return p.tensor_map(a, box=box, swizzle=LINE_NBYTES)
+
+
 def _realigned(p: Planner, product: Product, operand: PlanArray, k_major: int) -> PlanArray:
     """A copy of `operand` that TMA can read, with the same contiguous axis."""
     source = operand if k_major else operand.mT
@@ -64,7 +72,7 @@ def _launch(
     cluster_tiles = batch * kr.cdiv(m, cluster * block_m) * kr.cdiv(n, block_n)
     p.launch(
         p.kernel("hopper_gemm", defines=product.macros | config),
-        _slices(p, a, block_m, config["A_K_MAJOR"], sharers=1),
+        _slices_of_a(p, a, block_m, config["A_K_MAJOR"]),
         _slices(p, b, block_n, config["B_K_MAJOR"], sharers=cluster),
         matrices(p, product.c),
         d,
