@@ -29,7 +29,7 @@ from kernelrig.tune.workers import sanitizer
 from kernelrig.tune.workers.hardware_lock import HardwareBusy
 from kernelrig.tune.workers.messages import ProblemSetup
 
-_METHOD = 4  # raise it whenever validation or timing could give another answer
+_METHOD = 5  # raise it whenever validation or timing could give another answer
 _RECENT_WINNERS = 8
 
 

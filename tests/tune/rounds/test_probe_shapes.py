@@ -63,6 +63,12 @@ def test_a_probe_reaches_the_fault(fault):
     assert any(map(goes_wrong, probes(*guards, m=8, n=256)[kind]))
 
 
+def test_an_edge_out_of_reach_makes_no_sum_of_millions_of_terms():
+    problem = {"m": 8192, "n": 8192}
+    assert probes(n <= 2**30, **problem)["sizes"] == probes(**problem)["sizes"]
+    assert max(p.n for p in probes(n <= 2**20, **problem)["sizes"]) == 2**20
+
+
 def test_a_faint_scalar_is_probed_where_its_effect_shows():
     assert max(p.gain for p in probes(m=8, n=256, gain=1e-5)["scalars"]) > 0.5
 

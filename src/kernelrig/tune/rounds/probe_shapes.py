@@ -112,10 +112,15 @@ class _Chooser:
                     yield Probe("scalars", values, negated=spec.name)
 
     def _extremes(self) -> Iterator[Found]:
-        """One size at a time: at the guards' largest numbers, and beyond the tuned one."""
+        """One size at a time: at the guards' largest numbers, and beyond the tuned one.
+
+        An edge out of reach gets no probe in its place. Tensor cores truncate as they add, so at
+        millions of terms a right product fails, and would be barred from every other size.
+        """
         for name in self._interface.sizes:
+            edges = (each for each in self._allowed.constants(name)[-3:] if each <= MAX_ELEMENTS)
             beyond = min(2 * int(self._tuned[name]) + 1, MAX_ELEMENTS - 3)
-            for size in (*self._allowed.constants(name)[-3:], beyond, max(beyond, _LONG)):
+            for size in (*edges, beyond, max(beyond, _LONG)):
                 size = min(size, self._limit + 1)
                 yield self._near(_TINY if size > 4096 else _SMALL, {name: size})
 
