@@ -95,6 +95,15 @@ def test_launches_are_captured_in_a_graph(torch, module):
     assert y.tolist() == [4] * 1000
 
 
+def test_memory_that_is_collected_during_a_capture_leaves_it_whole(gpu, torch):
+    x, allocation = torch.ones(4, device="cuda"), gpu._backend.allocate(64)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        del allocation
+        doubled = 2 * x
+    graph.replay()
+    assert doubled.tolist() == [2] * 4
+
+
 def test_torch_shares_our_arrays(gpu, torch):
     array = gpu.array(np.arange(12).reshape(3, 4), "bfloat16")
     tensor = torch.from_dlpack(array.T)

@@ -1,5 +1,6 @@
 """`p.call`, from the plan to a shipped module."""
 
+import gc
 import importlib.util
 import platform
 
@@ -210,6 +211,7 @@ def test_it_is_captured_from_the_callers_stream(cuda, torch, way, options):
 @pytest.mark.parametrize("way", ["waits", "allocates", "stack"])
 def test_one_that_waits_or_allocates_is_refused_and_the_capture_survives(cuda, torch, way):
     scale, x = calling(way).build(), torch.ones(1000, device="cuda")
+    gc.collect()  # it compiles in the capture, which collecting an old graph of torch's would end
     for _ in range(2):  # before it is known to, and after
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             with pytest.raises(kr.DeviceError, match="a graph cannot capture it"):

@@ -139,6 +139,7 @@ class CudaBackend(GpuBackend):
         self.dlpack_device = (_DLPACK_CUDA, info.index)
         self._driver = _driver()
         self._relaxed_capture = self._driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        self._exchange_capture_mode = _library().cuThreadExchangeStreamCaptureMode
         self._context = int(_query("DevicePrimaryCtxRetain", _query("DeviceGet", info.index)))
         self.max_resident_threads = _attribute(info.index, "MAX_THREADS_PER_MULTIPROCESSOR")
         supported: dict[LaunchAttribute, bool] = {

@@ -36,6 +36,7 @@ _NOT_READY = 600
 _LAUNCH_FAILED = 719
 _CAPTURE_UNJOINED = 904
 _NON_BLOCKING = 1
+_CAPTURE_MODE_RELAXED = 2
 
 
 def address_of(library: ctypes.CDLL, name: str) -> int:
@@ -62,6 +63,7 @@ class GpuBackend(ABC):
     clock_ticks_per_s = 2e9
     _timing_event_flags = 0
     _relaxed_capture: object
+    _exchange_capture_mode: Callable[[object], int]  # from ctypes: not all bindings take a mode
 
     @abstractmethod
     def invoke(self, name: str, *args: object) -> tuple[Any, ...]:
@@ -100,7 +102,17 @@ class GpuBackend(ABC):
 
     def release_with(self, owner: object, name: str, *args: object) -> None:
         """Call the driver when `owner` is collected. Errors, as after a fault, are ignored."""
-        weakref.finalize(owner, self.invoke, name, *args).atexit = False
+        weakref.finalize(owner, self._release, name, *args).atexit = False
+
+    def _release(self, name: str, *args: object) -> None:
+        """A collection can come during anyone's graph capture, which a plain release would end."""
+        mode = ctypes.byref(ctypes.c_int(_CAPTURE_MODE_RELAXED))
+        is_relaxed = self._exchange_capture_mode(mode) == 0
+        try:
+            self.invoke(name, *args)
+        finally:
+            if is_relaxed:
+                self._exchange_capture_mode(mode)
 
     def allocate(self, nbytes: int) -> Allocation:
         address = int(self.call("MemAlloc", nbytes))

@@ -114,6 +114,7 @@ class HipBackend(GpuBackend):
         self.dlpack_device = (_DLPACK_ROCM, info.index)
         self._hip = _runtime()
         self._relaxed_capture = self._hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed
+        self._exchange_capture_mode = _library().hipThreadExchangeStreamCaptureMode
         properties = _query("GetDeviceProperties", info.index)
         wall_clock = self._hip.hipDeviceAttribute_t.hipDeviceAttributeWallClockRate
         self.clock_ticks_per_s = 1e3 * _query("DeviceGetAttribute", wall_clock, info.index) or 1e8

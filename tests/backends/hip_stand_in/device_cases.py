@@ -1,5 +1,6 @@
 """Devices, memory, streams, events and graphs."""
 
+import ctypes
 import gc
 import os
 import struct
@@ -118,6 +119,17 @@ def test_a_graph_holds_what_was_captured(dev, runtime):
     launched, destroyed = runtime.take("hipGraph")
     assert (launched["nodes"], launched["stream"]) == (3, stream)
     assert destroyed["call"] == "hipGraphExecDestroy"
+
+
+def test_memory_that_is_collected_during_anothers_capture_leaves_it_whole(dev, runtime):
+    backend, stream = dev._backend, dev._backend.create_stream()
+    allocation, strictest = backend.allocate(64), type(backend._relaxed_capture)(0)
+    backend.call("StreamBeginCapture", stream, strictest)
+    del allocation
+    backend.call("StreamEndCapture", stream)
+    assert len(runtime.take("hipFree")) == 1
+    runtime.library.hipThreadExchangeStreamCaptureMode(ctypes.byref(mode := ctypes.c_int(0)))
+    assert mode.value == 0
 
 
 def test_captures_that_fail(dev, runtime):

@@ -12,6 +12,8 @@ enum { OK, INVALID_VALUE, OUT_OF_MEMORY, INVALID_DEVICE = 101, INVALID_IMAGE = 2
        INVALID_HANDLE = 400, NOT_FOUND = 500, COOPERATIVE_LAUNCH_TOO_LARGE = 720,
        ILLEGAL_STATE = 401, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901 };
 
+enum { MODE_RELAXED = 2 };
+
 typedef struct { int device; const char* image; void* variables[256]; } Module;
 typedef struct { int device, shared; char* name; } Function;
 typedef struct { size_t nodes; } Graph;
@@ -20,6 +22,7 @@ typedef struct { float ms; unsigned flags; } Event;
 static __thread int current, last_error;
 static __thread Graph* capturing;
 static __thread void* capturing_stream;
+static __thread int mode_of_capture, mode_of_thread;
 static void* invalid_streams[64];  // as in ROCm up to 7.2, a failed capture never ends
 static int invalid_count;
 static char failing[64], *records;
@@ -156,7 +159,14 @@ int hipHostMalloc(void** address, size_t size, unsigned flags) {
     return allocate(__func__, address, size);
 }
 
-int hipFree(void* address) { RECORD("'address': %zu", address); free(address); return OK; }
+int hipFree(void* address) {
+    if (capturing && mode_of_capture != MODE_RELAXED && mode_of_thread != MODE_RELAXED)
+        return invalidate_capture();
+    RECORD("'address': %zu", address);
+    free(address);
+    return OK;
+}
+
 int hipHostFree(void* address) { RECORD("'address': %zu", address); free(address); return OK; }
 
 int hipMemcpyHtoD(void* target, void* source, size_t size) {
@@ -348,13 +358,17 @@ int hipEventElapsedTime(float* ms, Event* start, Event* stop) {
     return OK;
 }
 
-int hipThreadExchangeStreamCaptureMode(int* mode) { return OK; }
+int hipThreadExchangeStreamCaptureMode(int* mode) {
+    const int previous = mode_of_thread;
+    mode_of_thread = *mode, *mode = previous;
+    return OK;
+}
 
 int hipStreamBeginCapture(void* stream, int mode) {
     if (!stream || capturing || is_invalid(stream)) return refuse(ILLEGAL_STATE);
     RECORD("'stream': %zu, 'mode': %d", stream, mode);
     capturing = calloc(1, sizeof(Graph));
-    capturing_stream = stream;
+    capturing_stream = stream, mode_of_capture = mode;
     return OK;
 }
 
