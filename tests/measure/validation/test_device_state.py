@@ -41,6 +41,14 @@ def test_a_variable_with_internal_linkage_is_either_listed_or_unreadable(declara
     )
 
 
+def test_a_class_templates_member_counts_only_if_it_can_change(arch):
+    constant = "template <int N> struct S { static constexpr int n = N; };"
+    assert not has_unreadable_variable(binary_of(constant, "*y = S<3>::n;", arch))
+    if arch.startswith("gfx"):
+        member = "template <int N> struct S { static inline __device__ int n; };"
+        assert has_unreadable_variable(binary_of(member, "*y = ++S<3>::n;", arch))
+
+
 def test_constants_shared_memory_and_readable_variables_do_not_count(arch):
     declarations = "constexpr int N = 4; __constant__ int table[N]; __device__ int calls;"
     statements = """

@@ -32,7 +32,11 @@ def may_keep_state(executable: Runnable, run: Callable[[], object]) -> bool:
 
 
 def has_unreadable_variable(binary: Binary) -> bool:
-    """A function's static, a variable template, or on HIP, a variable with internal linkage."""
+    """A function's static or a variable template.
+
+    On HIP also a class template's member, or a variable with internal linkage. On CUDA the first
+    can only be a constant, and the second can be read.
+    """
     try:
         symbols = elf.Elf(binary.code).symbols("SHT_SYMTAB")
     except FormatError:  # PTX, or a stripped file
@@ -47,5 +51,5 @@ def _is_unreadable(symbol: elf.Symbol) -> bool:
     return not name.startswith(_ADDED_IN_COMPILING) and (
         symbol.name.startswith(_FUNCTION_SCOPE)
         or name.endswith(">")
-        or (symbol.is_local and symbol.section.name in _AMD_WRITABLE)
+        or (symbol.section.name in _AMD_WRITABLE and (symbol.is_local or "<" in name))
     )
