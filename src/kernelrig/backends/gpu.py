@@ -175,7 +175,7 @@ class GpuBackend(ABC):
     def capture(self, stream: Stream, *runs: Callable[[], object]) -> "GpuGraph | None":
         failure, ends = None, list[int]()
         with contextlib.ExitStack() as stack:
-            if gc.isenabled():  # a collection could free device memory, which ends a capture
+            if gc.isenabled():  # what other libraries free in a collection can end a capture
                 gc.disable()
                 stack.callback(gc.enable)
             self.call("StreamBeginCapture", stream, self._relaxed_capture)
