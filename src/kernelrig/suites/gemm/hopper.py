@@ -30,21 +30,19 @@ def _panel_width(extent: int) -> int:
     return 64 if extent % 64 == 0 else 32
 
 
-def _slices(p: Planner, operand: PlanArray, extent: int, k_major: int, sharers: int) -> object:
-    """The map for one block's share of a `Slice` of `operand`, which is [batch, m or n, k]."""
+def _slices(
+    p: Planner, operand: PlanArray, extent: int, k_major: int, sharers: int, *, clip: bool = False
+) -> object:
+    """The map for one block's share of a `Slice` of `operand`, which is [batch, m or n, k].
+
+    `clip` keeps a k-major box within `operand`, as the copy engine is slow outside an array.
+    """
     block_k = LINE_NBYTES // operand.dtype.itemsize
     if k_major:
-        return p.tensor_map(operand, box=(1, extent // sharers, block_k), swizzle=LINE_NBYTES)
+        lines = kr.minimum(extent // sharers, operand.shape[1]) if clip else extent // sharers
+        return p.tensor_map(operand, box=(1, lines, block_k), swizzle=LINE_NBYTES)
     width = _panel_width(extent)
     return p.tensor_map(operand.mT, box=(1, block_k // sharers, width), swizzle=2 * width)
-
-
-def _slices_of_a(p: Planner, a: PlanArray, block_m: int, k_major: int) -> object:
-    """The box is no higher than `a`, as the copy engine is slow outside an array."""
-    if not k_major:
-        return _slices(p, a, block_m, k_major, sharers=1)
-    box = 1, kr.minimum(block_m, a.shape[1]), LINE_NBYTES // a.dtype.itemsize
-    return p.tensor_map(a, box=box, swizzle=LINE_NBYTES)
 
 
 def _realigned(p: Planner, product: Product, operand: PlanArray, k_major: int) -> PlanArray:
@@ -72,7 +70,7 @@ def _launch(
     cluster_tiles = batch * kr.cdiv(m, cluster * block_m) * kr.cdiv(n, block_n)
     p.launch(
         p.kernel("hopper_gemm", defines=product.macros | config),
-        _slices_of_a(p, a, block_m, config["A_K_MAJOR"]),
+        _slices(p, a, block_m, config["A_K_MAJOR"], sharers=1, clip=True),
         _slices(p, b, block_n, config["B_K_MAJOR"], sharers=cluster),
         matrices(p, product.c),
         d,
