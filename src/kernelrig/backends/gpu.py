@@ -36,7 +36,6 @@ _NOT_READY = 600
 _LAUNCH_FAILED = 719
 _CAPTURE_UNJOINED = 904
 _NON_BLOCKING = 1
-_CAPTURE_MODE_RELAXED = 2
 
 
 def address_of(library: ctypes.CDLL, name: str) -> int:
@@ -62,7 +61,7 @@ class GpuBackend(ABC):
     abort_hint = ""
     clock_ticks_per_s = 2e9
     _timing_event_flags = 0
-    _relaxed_capture: object
+    _relaxed_capture: int
     _exchange_capture_mode: Callable[[object], int]  # from ctypes: not all bindings take a mode
 
     @abstractmethod
@@ -106,7 +105,7 @@ class GpuBackend(ABC):
 
     def _release(self, name: str, *args: object) -> None:
         """A collection can come during anyone's graph capture, which a plain release would end."""
-        mode = ctypes.byref(ctypes.c_int(_CAPTURE_MODE_RELAXED))
+        mode = ctypes.byref(ctypes.c_int(self._relaxed_capture))
         is_relaxed = self._exchange_capture_mode(mode) == 0
         try:
             self.invoke(name, *args)
