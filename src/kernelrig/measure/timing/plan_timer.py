@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -182,25 +181,32 @@ class PlanTimer:
         # Each round restores updated arrays, and may end early. It always runs the first copy.
         return sorted({0, 0 if self._updates else max(used)})
 
+    def screen(self, runnable: Runnable, rule: StoppingRule, cutoff_us: float) -> Timing:
+        """Time one that has just been validated, until it proves slower than `cutoff_us`."""
+        (call,) = self._calls([runnable])
+        # A function may still have to compile or allocate for the rotated arrays.
+        call = dataclasses.replace(call, is_warm=isinstance(runnable, Executable))
+        return self._timings([runnable], timer.measure(self._device, [call], rule, cutoff_us))[0]
+
     def time(
-        self,
-        runnables: Sequence[Runnable],
-        rule: StoppingRule,
-        cutoff_us: float = math.inf,
-        *,
-        with_baseline: bool = False,
+        self, runnables: Sequence[Runnable], rule: StoppingRule, *, with_baseline: bool = False
     ) -> tuple[list[Timing], Timing | None]:
         """Their timings, taken in turns, and the baseline's if it is wanted and exists."""
         calls = self._calls(runnables)
         baseline_call, on_device = self._baseline() if with_baseline else (None, False)
         together = [*calls, baseline_call] if baseline_call and on_device else calls
-        measured = timer.measure(self._device, together, rule, cutoff_us)
+        measured = timer.measure(self._device, together, rule)
         if baseline_call and not on_device:
             measured += timer.measure(None, [baseline_call], rule)
+        timings = self._timings(runnables, measured)
+        return timings[: len(calls)], timings[-1] if baseline_call else None
+
+    def _timings(
+        self, runnables: Sequence[Runnable], measured: Sequence[timer.Measurement]
+    ) -> list[Timing]:
         for function in (each for each in runnables if isinstance(each, PythonFunction)):
             function.state.check_unchanged()
-        timings = [self.rated(each.timing, on_host=each.on_host) for each in measured]
-        return timings[: len(calls)], timings[-1] if baseline_call else None
+        return [self.rated(each.timing, on_host=each.on_host) for each in measured]
 
     def rated(self, timing: Timing, *, on_host: bool = False) -> Timing:
         device = None if on_host else self._device

@@ -146,8 +146,9 @@ def on_stream(device: Device, call: TimedCall, cutoff_us: float) -> Sampler | fl
     """A sampler; a first time if that is over `cutoff_us`; None if nothing reaches the device."""
     event_timer, evict = event_timer_of(device), cache_flush_of(device).evict
     run = functools.partial(call.run, 0)
-    run()  # which may compile, load and allocate
-    device.synchronize()
+    if not call.is_warm:
+        run()
+        device.synchronize()
     event_timer.warm_clocks()
     if call.has_private_streams:
         return _without_events(device, call, _ON_OTHER_STREAMS)

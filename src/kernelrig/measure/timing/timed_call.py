@@ -42,6 +42,7 @@ class TimedCall:
     has_private_streams: bool = False  # it ignores the current stream, and waits for its own
     may_overlap: bool = False  # a `pdl=True` launch may start during the previous run
     on_host: bool = False  # it is known to reach no device
+    is_warm: bool = False  # it has just run, so it has nothing left to compile, load or allocate
 
     @classmethod
     def closure(cls, work: Callable[[], object], *, hot: bool = False) -> "TimedCall":

@@ -183,7 +183,7 @@ class DeviceService:
                 timing = self._plan_timer.rated(timer.abandoned(verdict.rough_us))
             else:
                 rule = _SCREENING_RULES[self._device.info.kind]
-                (timing,), _ = self._plan_timer.time([executable], rule, cutoff_us)
+                timing = self._plan_timer.screen(executable, rule, cutoff_us)
             return Outcome("ok", timing=timing, warnings=verdict.warnings)
         except (ArgumentError, DeviceMemoryError) as error:
             return _skipped(error)
