@@ -1,3 +1,4 @@
+import contextlib
 import os
 import tempfile
 
@@ -41,3 +42,19 @@ def cuda(gpu):
 def torch(gpu):
     module = pytest.importorskip("torch")
     return module if module.cuda.is_available() else pytest.skip("this torch has no GPU support")
+
+
+@pytest.fixture
+def capture(torch):
+    """`with capture() as graph:` has torch capture a graph, which only this thread can invalidate.
+
+    Once a test has used JAX, a thread of JAX's polls its streams every five seconds. In torch's
+    default mode, that would invalidate any capture that is under way.
+    """
+
+    @contextlib.contextmanager
+    def capturing():
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+            yield graph
+
+    return capturing

@@ -83,10 +83,10 @@ def test_a_source_may_be_overwritten_once_its_copy_is_queued(gpu, torch, module)
     assert copy.numpy() == 1
 
 
-def test_launches_are_captured_in_a_graph(torch, module):
+def test_launches_are_captured_in_a_graph(torch, capture, module):
     x, y = torch.ones(1000, device="cuda"), torch.zeros(1000, device="cuda")
-    bound, graph = module["add"].bind(x, y, 1000, **ALL), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    bound = module["add"].bind(x, y, 1000, **ALL)
+    with capture() as graph:
         module["add"](x, y, 1000, **ALL)
         bound()
     assert y.sum() == 0
@@ -95,9 +95,9 @@ def test_launches_are_captured_in_a_graph(torch, module):
     assert y.tolist() == [4] * 1000
 
 
-def test_memory_that_is_collected_during_a_capture_leaves_it_whole(gpu, torch):
+def test_memory_that_is_collected_during_a_capture_leaves_it_whole(gpu, torch, capture):
     x, allocation = torch.ones(4, device="cuda"), gpu._backend.allocate(64)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    with capture() as graph:
         del allocation
         doubled = 2 * x
     graph.replay()

@@ -128,10 +128,10 @@ def test_torch_gives_the_memory_and_the_stream(gpu, torch, monkeypatch):
     assert lib.scale(x, out=y).unique().tolist() == [20]
 
 
-def test_calls_are_captured_in_a_graph(gpu, torch, tmp_path):
+def test_calls_are_captured_in_a_graph(gpu, torch, capture, tmp_path):
     lib = kr.load(kr.ship.ship(shipped.results(gpu), tmp_path / "ops.krig").files[0], eager=True)
-    x, graph = torch.ones(3, 7, device="cuda"), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    x = torch.ones(3, 7, device="cuda")
+    with capture() as graph:
         y = lib.scale(lib.scale(x), factor=3.0)
     x.fill_(10)
     graph.replay()

@@ -91,10 +91,10 @@ def test_an_input_freed_after_a_call_on_another_stream_stays_valid(gpu, torch, s
         assert y.unique().tolist() == [2]
 
 
-def test_a_graph_outlives_its_library(gpu, torch, tmp_path):
+def test_a_graph_outlives_its_library(gpu, torch, capture, tmp_path):
     lib = kr.load(kr.ship.ship(shipped.results(gpu), tmp_path / "ops.krig").files[0], eager=True)
-    x, graph = torch.ones(128, 128, device="cuda"), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    x = torch.ones(128, 128, device="cuda")
+    with capture() as graph:
         y = lib.scale(x)
     del lib
     gc.collect()

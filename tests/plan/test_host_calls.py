@@ -196,11 +196,11 @@ def test_a_faulty_launcher_fails_with_its_cause(candidates, way, status, text):
 
 @pytest.mark.parametrize("options", [[], ["--default-stream=per-thread"]])
 @pytest.mark.parametrize("way", ["chevrons", "config", "forked"])
-def test_it_is_captured_from_the_callers_stream(cuda, torch, way, options):
+def test_it_is_captured_from_the_callers_stream(cuda, torch, capture, way, options):
     source = kr.Source(text=LAUNCHERS, compiler="nvcc", libraries="cuda", options=options)
     scale, x = calling(way, source=source).build(), torch.ones(1000, device="cuda")
     scale(x)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    with capture() as graph:
         y = scale(x, 5.0)
     for value in (2, 4):
         x.fill_(value)
@@ -209,11 +209,11 @@ def test_it_is_captured_from_the_callers_stream(cuda, torch, way, options):
 
 
 @pytest.mark.parametrize("way", ["waits", "allocates", "stack"])
-def test_one_that_waits_or_allocates_is_refused_and_the_capture_survives(cuda, torch, way):
+def test_one_that_waits_or_allocates_is_refused_and_the_capture_survives(cuda, torch, capture, way):
     scale, x = calling(way).build(), torch.ones(1000, device="cuda")
     gc.collect()  # it compiles in the capture, which collecting an old graph of torch's would end
     for _ in range(2):  # before it is known to, and after
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        with capture() as graph:
             with pytest.raises(kr.DeviceError, match="a graph cannot capture it"):
                 scale(x)
             doubled = 2 * x

@@ -108,21 +108,19 @@ def test_a_model_with_nothing_to_replace_is_refused(op):
             replace_linear(wrong, {"linear": op})
 
 
-def test_on_a_gpu_eagerly_in_a_graph_and_compiled(gpu, tmp_path):
-    if not torch.cuda.is_available():
-        pytest.skip("this torch has no GPU support")
+def test_on_a_gpu_eagerly_in_a_graph_and_compiled(gpu, capture, tmp_path):
     tile = {"TILE_M": 64, "TILE_N": 64, "TILE_K": 16, "MICRO": 4}
     shape, results = {"rows": 6, "n": 16, "k": 8}, tmp_path / "runs.db"
     kr.tune.tune(builtin("linear"), shape, device=gpu, plan="tiled", config=tile, results=results)
     kr.ship.ship(results, tmp_path / "layers.krig")
     lib, x = kr.load(tmp_path / "layers.krig", eager=True), torch.randn(2, 3, 8, device="cuda")
-    model, graph = replace_linear(make_model().cuda(), lib), torch.cuda.CUDAGraph()
+    model = replace_linear(make_model().cuda(), lib)
     with torch.no_grad():
         expected = make_model().cuda()(x)
         torch.testing.assert_close(model(x), expected)
         with torch.autocast("cuda", torch.bfloat16):
             assert model[0](x).dtype == torch.bfloat16
-        with torch.cuda.graph(graph):
+        with capture() as graph:
             captured = model(x)
         graph.replay()
         torch.testing.assert_close(captured, expected)
