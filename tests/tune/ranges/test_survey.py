@@ -62,6 +62,20 @@ def test_a_crossover_lands_on_the_tile_edge_where_a_time_jumps():
     assert [each.size for each in visits if not each.is_search] == [24, 25]
 
 
+@pytest.mark.parametrize("multiple", [3, 4, 48, 128])
+def test_where_all_need_multiples_no_other_size_is_visited(multiple):
+    def times_at(m):
+        return {24: 1 if m <= 50 * multiple else 9, 1000: 4} if m % multiple == 0 else {}
+
+    def needing_multiples(period):
+        return Tiles(((period - 1, period),), multiple=multiple)
+
+    _, visits = surveyed(multiple, 100 * multiple, times_at, needing_multiples)
+    assert {each.size % multiple for each in visits} == {0}
+    assert sum(each.is_search for each in visits) >= 8
+    assert not all(each.is_search for each in visits)
+
+
 def test_winners_that_hardly_differ_add_no_size_within_a_tile():
     def times_at(m):
         return {64: m + 0.1, 128: m + (0.2 if m < 64 else 0)}

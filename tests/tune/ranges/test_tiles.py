@@ -53,5 +53,6 @@ def test_a_kernel_that_cuts_its_tiles_to_fit_the_device_has_waves_where_their_co
 
 
 def test_a_guard_on_multiples_of_the_size_is_noticed():
-    assert tiles(lambda m, n, _: m, lambda m: m % 16 == 0).needs_multiples
-    assert not tiles(lambda m, n, _: m, lambda m: m <= 16).needs_multiples
+    assert tiles(lambda m, n, _: m, lambda m: m % 16 == 0).multiple == 16
+    assert tiles(lambda m, n, _: m, lambda m: (m % 16 == 0) & (m % 6 == 0)).multiple == 48
+    assert tiles(lambda m, n, _: m, lambda m: m <= 16).multiple == 1

@@ -38,7 +38,16 @@ def splits(
     if high.size - low.size < 2:
         return []
     found = _expected_loss(low, high, tiles_of), _possible_loss(low, high, tiles_of)
-    return [split for split in found if split is not None]
+    moved = (Split(s.stake, next_served(s.size, low, high, tiles_of)) for s in found if s)
+    return [split for split in moved if split.size < high.size]
+
+
+def next_served(
+    size: int, low: Sample[Variant], high: Sample[Variant], tiles_of: Callable[[Variant], Tiles]
+) -> int:
+    """`size`, unless both winners need multiples: then the next one, or `high`'s own size."""
+    multiples = (tiles_of(each.winner).multiple for each in (low, high))
+    return min(high.size, *(size + -size % multiple for multiple in multiples))
 
 
 def _expected_loss(

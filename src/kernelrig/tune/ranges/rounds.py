@@ -17,7 +17,7 @@ from kernelrig.tune.ranges.crossovers import Sample
 from kernelrig.tune.ranges.problems import ProblemRange, RangeRecord
 from kernelrig.tune.ranges.summary import serves_other_sizes
 from kernelrig.tune.ranges.survey import contenders
-from kernelrig.tune.ranges.tiles import Tiles, needs_multiples, tiles_of
+from kernelrig.tune.ranges.tiles import Tiles, multiple_of, tiles_of
 from kernelrig.tune.results import Candidate, Identity, ProblemResult
 from kernelrig.tune.rounds import coverage, finals
 from kernelrig.tune.rounds.after_screening import Screened
@@ -41,7 +41,7 @@ class RangeRounds:
         env = environment(problems.op._interface, problems.at(last).values, context.device)
         plan = functools.cache(lambda digest: context.store.get(digest, Plan))
         self._tiles = functools.cache(lambda digest: tiles_of(plan(digest), size, env, first, last))
-        self._needs_multiples = functools.cache(lambda digest: needs_multiples(plan(digest), size))
+        self._multiple = functools.cache(lambda digest: multiple_of(plan(digest), size, env))
         self._unfit: set[Identity] = set()  # wrong at some size, so not to serve any other
         self._passed: dict[Identity, Outcome] = {}  # the audits that passed, at any size
         self._known: dict[Identity, Coverage | None] = {}  # the winners so far, and the fallbacks
@@ -143,7 +143,7 @@ class RangeRounds:
     def _usable(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Those that could serve an interval. One that needs multiples counts only if all do."""
         fit = [each for each in _timed_plans(candidates) if each.identity not in self._unfit]
-        return [each for each in fit if not self._needs_multiples(each.plan_digest)] or fit
+        return [each for each in fit if self._multiple(each.plan_digest) == 1] or fit
 
     def _entrants(
         self, candidates: Sequence[Candidate], winner: Collection[Point], *, is_thorough: bool

@@ -68,7 +68,7 @@ def assign(
             c for c in problem.candidates if c.timing and c.can_ship and may_serve(problem, c)
         ]
         if usable:
-            winner = min(usable, key=lambda each: tiles[each.plan_digest].needs_multiples)
+            winner = min(usable, key=lambda each: tiles[each.plan_digest].multiple > 1)
             chosen.append((problem, winner))
             times_us = {each.identity: each.time_us or 0 for each in reversed(usable)}
             samples.append(crossovers.Sample(int(problem.values[size]), winner.identity, times_us))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Generic
 
 from kernelrig.tune.ranges.crossovers import Sample, Variant
-from kernelrig.tune.ranges.gaps import TOLERANCE, search_stake, splits
+from kernelrig.tune.ranges.gaps import TOLERANCE, next_served, search_stake, splits
 from kernelrig.tune.ranges.tiles import Tiles
 
 MAX_SIZES = 64
@@ -68,7 +68,7 @@ class Survey(Generic[Variant]):
         earlier: Iterable[int] = (),
     ) -> None:
         self.searches = searched_sizes(first, last)
-        self._earlier = list(earlier)
+        self._earlier, self._tiles_of = list(earlier), tiles_of
         self._splits = functools.cache(lambda low, high: splits(low, high, tiles_of))
         self._searched: set[int] = set()
         self._tried: dict[int, set[Variant]] = {}
@@ -76,7 +76,14 @@ class Survey(Generic[Variant]):
 
     def ask(self) -> Visit[Variant] | None:
         """The next visit, or None if no more are worth their time."""
+        self.searches = list(dict.fromkeys(map(self._moved_to_served, self.searches)))
         return next(self._visits(), None)
+
+    def _moved_to_served(self, size: int) -> int:
+        low, high = self._neighbours(size)
+        if low is None or high is None or size in self._tried:
+            return size
+        return next_served(size, low, high, self._tiles_of)
 
     def _visits(self) -> Iterator[Visit[Variant]]:
         pending = [size for size in self.searches if size not in self._searched]

@@ -6,6 +6,7 @@ They only guide where to measure and where to change variants, so they need not 
 import bisect
 import contextlib
 import functools
+import math
 from collections.abc import Iterator
 
 import msgspec
@@ -25,12 +26,13 @@ class Tiles(msgspec.Struct, frozen=True, omit_defaults=True):
     `periodic` has the first edge and the period of each division, and `limits` the edge of each
     comparison. With neither, the time is taken to grow smoothly, as if every size were an edge.
     `waves` is a term in a "size" that steps up each time the plan's blocks fill the device again.
+    The plan serves only the sizes that `multiple` divides.
     """
 
     periodic: tuple[tuple[int, int], ...] = ()
     limits: tuple[int, ...] = ()
     waves: Term = 0
-    needs_multiples: bool = False
+    multiple: int = 1
 
     def waves_at(self, size: int) -> int:
         return _count(self.waves, size)
@@ -66,7 +68,7 @@ def tiles_of(plan: Plan, size: str, env: Values, first: int, last: int) -> Tiles
         else:
             limits.add(edge)  # even at `last`, which says that one tile spans the range
     edges = tuple(sorted(periodic)), tuple(sorted(limits))
-    return Tiles(*edges, _waves(launches, size, env), needs_multiples(plan, size))
+    return Tiles(*edges, _waves(launches, size, env), multiple_of(plan, size, env))
 
 
 def _waves(launches: list[LaunchStep], size: str, env: Values) -> Term:
@@ -94,10 +96,14 @@ def _waves(launches: list[LaunchStep], size: str, env: Values) -> Term:
     return waves
 
 
-def needs_multiples(plan: Plan, size: str) -> bool:
-    """Whether it has a guard such as `m % 16 == 0`, and so serves no interval as a whole."""
-    nodes = (node for guard in plan.guards for node in _nodes(guard))
-    return any(node.op == "%" and size in symbols_in(node.left) for node in nodes)
+def multiple_of(plan: Plan, size: str, env: Values) -> int:
+    """16 for a guard such as `m % 16 == 0`. Above 1, the plan serves no interval as a whole."""
+    multiple = 1
+    for node in (node for guard in plan.guards for node in _nodes(guard)):
+        if node.op == "%" and size in symbols_in(node.left):
+            with contextlib.suppress(ArgumentError):
+                multiple = math.lcm(multiple, int(evaluate(node.right, env)) or 1)
+    return multiple
 
 
 def _nodes(term: Term) -> Iterator[Node]:
