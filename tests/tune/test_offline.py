@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import toolchains
+from tune.runs import command
 
 import kernelrig as kr
 from kernelrig.tune import compile_only
@@ -142,3 +143,14 @@ def test_a_plan_that_raises_for_some_configurations_fails_only_those():
     assert "ZeroDivisionError" in refused.detail
     with pytest.raises(kr.OpError, match="ZeroDivisionError"):
         compile_only(choosy, "sm_90", config={"V": 0})
+
+
+def test_constraints_that_leave_nothing_are_an_error():
+    with pytest.raises(kr.ArgumentError, match="gather leave no configuration with ITEMS=3"):
+        compile_only(op, "sm_90", {"n": 2}, plan="fits", config={"ITEMS": 3})
+
+
+def test_the_command_fails_if_every_configuration_is_skipped():
+    words = "--plan", "fits", "--config", "ITEMS=5", "--compile-only", "--arch", "sm_90", "--json"
+    finished = command("check", __file__, *words)
+    assert (finished.status, [each["status"] for each in finished.candidates]) == (1, ["skipped"])

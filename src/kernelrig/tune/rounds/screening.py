@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelrig.abi.signature import digest_of
-from kernelrig.errors import ArgumentError, OpError
+from kernelrig.errors import OpError
 from kernelrig.measure.validation.datasets import Kind
 from kernelrig.ops.building import Build
 from kernelrig.ops.op import Problem
 from kernelrig.plan.executable import environment, failed_guard
 from kernelrig.tune import reproduce
 from kernelrig.tune.budget import Share
-from kernelrig.tune.op_target import OpTarget
+from kernelrig.tune.op_target import OpTarget, no_configuration
 from kernelrig.tune.plan_errors import PlanErrors, Stage
-from kernelrig.tune.results import Candidate, format_values
+from kernelrig.tune.results import Candidate
 from kernelrig.tune.rounds.context import RunContext
 from kernelrig.tune.rounds.schedule import Capacity, Schedule
 from kernelrig.tune.search import Point, Times
@@ -63,10 +63,7 @@ class Screening:
         self._context, self._target, self._problem, self._setup = context, target, problem, setup
         options, workers = context.options, context.workers
         if not (spaces := target.spaces(problem.values)):
-            pinned = f" with {format_values(options.config)}" if options.config else ""
-            raise ArgumentError(
-                f"the constraints of {problem.op.name} leave no configuration{pinned}"
-            )
+            raise no_configuration(problem.op, options.config)
         self._size = min(sum(space.size for space in spaces.values()), 2**62)
         self._total = min(self._size, options.limit or self._size)
         self._search = options.search_of(spaces, first, others)
