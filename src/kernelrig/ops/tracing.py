@@ -192,7 +192,13 @@ class Tracer:
 
         restored = algorithm.configs.restored(config)
         planner = Planner(self.interface, self.device, kernel_of, on_step, declared | restored)
-        algorithm.function(self._symbolic(statics) | restored, planner)
+        try:
+            algorithm.function(self._symbolic(statics) | restored, planner)
+        except OpError as error:
+            if not triton.is_from_own_launcher(error.__cause__ or error):
+                raise
+            cure = "In a plan, kernel[grid](...) is written p.launch(kernel, ..., grid=grid)"
+            raise OpError(f"{error}. {cure}") from error
         plan = planner._plan()
         units = (self._unit(plan, places, index, *build) for index, build in enumerate(builds))
         trace = Trace(plan, tuple(units), tuple(places), template_arguments=frozenset(in_names))

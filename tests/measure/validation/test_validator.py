@@ -290,3 +290,14 @@ def test_a_skipped_update_does_not_pass_for_a_small_one(device, step, status):
     done, skipped = judge(device, op, {"n": 1000, "step": step}, {"SKIP": 0}, {"SKIP": 1})
     assert (done.status, skipped.status) == ("ok", status)
     assert ("x was left as it was" in skipped.detail) == (status == "wrong")
+
+
+@pytest.mark.parametrize(("given", "is_advised"), [({}, True), ({"at": [0, 9]}, False)])
+def test_a_reference_that_indexes_by_drawn_integers_names_the_cure(best, given, is_advised):
+    args = {"x": kr.In("float32", 4), "at": kr.In("int32", 2), "y": kr.Out("float32", 2)}
+    op = kr.Op("gather", args=args)
+    op.inputs()(lambda: given)
+    op.reference()(lambda x, at: x[at])
+    with pytest.raises(kr.OpError, match="IndexError") as raised:
+        Fixture(best, op._criteria, {}, Data())
+    assert (". at got arbitrary integers: give indices with" in str(raised.value)) == is_advised

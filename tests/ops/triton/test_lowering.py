@@ -187,6 +187,12 @@ def test_a_bad_launch_is_refused_with_its_line(launch, message):
         traced(matrix_op(launch))
 
 
+@pytest.mark.parametrize("kernel", [copy, triton.heuristics({"BLOCK": lambda _: 64})(copy)])
+def test_tritons_own_launch_syntax_is_refused_with_the_cure(kernel):
+    with pytest.raises(kr.OpError, match=r"test_lowering.py:\d+: .* is written p.launch\(kernel"):
+        traced(matrix_op(lambda p, x, y, n: kernel[(1,)](x, y, n)))
+
+
 def test_opencl_is_refused_with_the_cure():
     (algorithm,) = (op := matrix_op(triton_ops.plain_copy))._plans()
     tracer = triton_ops.Tracer(op._interface, triton_ops.PlanDevice("opencl", "x86_64", "cpu"))

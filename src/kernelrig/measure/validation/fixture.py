@@ -227,7 +227,15 @@ class Fixture:
                 return call({name: from_host(array) for name, array in wide.items()})
         if is_on_device:
             return call({name: copy_for(on, self.input(name)) for name in inputs})
-        return call({name: from_host(_on_host(array)) for name, array in inputs.items()})
+        try:
+            return call({name: from_host(_on_host(array)) for name, array in inputs.items()})
+        except OpError as error:
+            integers = (name for name in inputs if kind_of(self.layouts[name].dtype) == "int")
+            drawn = ", ".join(name for name in integers if name not in self.given)
+            if not (drawn and isinstance(error.__cause__, IndexError)):
+                raise
+            cure = f"{drawn} got arbitrary integers: give indices with @op.inputs()"
+            raise OpError(f"{error}. {cure}") from error
 
     def _run(self, plan: Executable) -> dict[str, HostArray]:
         program, workspace = plan.packed(self.env)

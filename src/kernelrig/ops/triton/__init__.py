@@ -6,7 +6,16 @@
 """
 
 from kernelrig.ops.triton.call import Call, bind
-from kernelrig.ops.triton.decorators import is_kernel
+from kernelrig.ops.triton.decorators import is_from_own_launcher, is_kernel
 from kernelrig.ops.triton.lowering import Launch, completed, recorded, specialised
 
-__all__ = ["Call", "Launch", "bind", "completed", "is_kernel", "recorded", "specialised"]
+__all__ = [
+    "Call",
+    "Launch",
+    "bind",
+    "completed",
+    "is_from_own_launcher",
+    "is_kernel",
+    "recorded",
+    "specialised",
+]

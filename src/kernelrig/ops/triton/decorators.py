@@ -1,6 +1,7 @@
 """What `@triton.autotune` and `@triton.heuristics` hold around a kernel."""
 
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,6 +20,14 @@ def is_kernel(value: object) -> bool:
     """It does not import Triton: whoever has a kernel has done that."""
     triton = sys.modules.get("triton")
     return triton is not None and isinstance(value, triton.KernelInterface)
+
+
+def is_from_own_launcher(error: BaseException) -> bool:
+    """Whether it was raised in `kernel[grid](...)`."""
+    return any(
+        frame.f_code.co_name == "run" and is_kernel(frame.f_locals.get("self"))
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
 
 
 def _layers(kernel: Any) -> Iterator[Any]:

@@ -36,8 +36,8 @@ _Result = TypeVar("_Result")
 _LONG_TIMEOUTS = 8  # an audit, and each finalist, gets this many times the timeout of a candidate
 _STRESSES: dict[Kind, str] = {
     "large": "on large values it fails, which is harmless only if its inputs stay small",
-    "ties": "on small whole numbers, which have ties, it fails. If several answers are right, "
-    "judge them with an @op.validator()",
+    "ties": "on small whole numbers, which have ties and zeros, it fails. That is a fault unless "
+    "its inputs have neither, or several answers are right (use an @op.validator() for those)",
 }
 
 
