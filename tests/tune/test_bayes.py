@@ -45,6 +45,19 @@ def test_eight_batches_come_near_the_best_of_a_billion():
     assert min(learned.values()) <= 15 < min(drawn.values())
 
 
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("idle", ["D", "CD", "BCD"])
+def test_many_configurations_may_share_one_time(idle, fails):
+    """Those that come to the same plan and binaries do, to the last bit."""
+
+    def time_of(point):
+        used = {name: value for name, value in point.config.items() if name not in idle}
+        return None if fails and used["A"] == 1 else bowl(Point.of("p", used))
+
+    times = run(Bayes({"p": cube("ABCD")}, [], 0), time_of, 20, size=8)
+    assert (len(times), min(filter(None, times.values()))) == (160, 10)
+
+
 def test_a_seed_fixes_the_order():
     first, again, other = (list(run(Bayes({"p": cube("ABC")}, [], s), bowl, 2)) for s in (1, 1, 2))
     assert first == again != other

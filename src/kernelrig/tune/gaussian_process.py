@@ -23,6 +23,8 @@ _NOISE = 0.03
 _PRIOR_WIDTH = 1.5
 _FIT_STEPS = 10
 _LEAST_VARIANCE = 1e-6
+# Equal times would fit a noise of 0. Covariances in float32 are positive definite only with some.
+_LEAST_NOISE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ class Kernel:
                 squares = gradient**2
             squares = 0.8 * squares + 0.2 * gradient**2
             self._logs = self._logs + 0.4 * 0.9**step * gradient / (np.sqrt(squares) + 0.3)
+            self._logs[-1] = max(self._logs[-1], math.log(_LEAST_NOISE))
 
 
 class Posterior:
