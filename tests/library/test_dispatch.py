@@ -64,6 +64,7 @@ def test_a_bundle_for_another_device_says_what_it_has(best):
     with pytest.raises(kr.NoVariantError, match="has no code for") as caught:
         shipped.library(best).scale(others[0].zeros((2, 2)))
     assert best.info.arch in str(caught.value)
+    assert ("kernelrig[cpu]" in str(caught.value)) == best.info.arch.startswith("Intel(R) OpenCL/")
 
 
 def test_code_loads_on_first_use_unless_eager(best, tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from kernelrig.plan.lowering.ops import LoweredOp
 from kernelrig.plan.selection import Table
 
 _REASONS_SHOWN = 6
+_INTEL_CPU_RUNTIME = "Intel(R) OpenCL/"  # how the architectures of its devices begin
 
 
 class ShippedOp(CallableOp):
@@ -53,10 +54,12 @@ class ShippedOp(CallableOp):
         ]
 
     def _no_code_for(self, device: Device) -> NoVariantError:
-        return NoVariantError(
-            f"{self.__name__} has no code for {device.id} ({device.info.arch}); "
-            f"it has: {explanations.architectures(self._entry)}"
-        )
+        shipped = explanations.architectures(self._entry)
+        here = f"{device.id} ({device.info.arch})"
+        text = f"{self.__name__} has no code for {here}; it has: {shipped}"
+        if _INTEL_CPU_RUNTIME not in here and _INTEL_CPU_RUNTIME in shipped:
+            text += ". For Intel's runtime, pip install 'kernelrig[cpu]'"
+        return NoVariantError(text)
 
     def _load_all(self, device: Device) -> None:
         if not (rows := self._runnable_rows(device)):
