@@ -20,7 +20,7 @@ from kernelrig.plan.interface import Interface
 from kernelrig.plan.model import Plan, symbols_used
 from kernelrig.ship import pruning, versions
 from kernelrig.ship.staleness import Cause, LatestRun, in_order_of_time
-from kernelrig.tune.ranges.summary import assign, ranges_in, serves_other_sizes
+from kernelrig.tune.ranges.summary import Assignment, assign, ranges_in, serves_other_sizes
 from kernelrig.tune.results import Candidate, Identity, ProblemResult
 from kernelrig.tune.storage import history
 from kernelrig.tune.storage.known_failures import FailureIndex
@@ -82,7 +82,7 @@ class Bundler:
             everything = [problem._shippable() for problem in tuned]
             self.left_out = [problem for problem in everything if problem.best is None]
             if not (problems := [problem for problem in everything if problem.best]):
-                why = " that can ship, which an @op.candidate cannot: add an @op.plan"
+                why = " that can ship, which an @op.candidate cannot: add an @op.plan, or tune one"
                 raise ArgumentError(
                     f"no problem in {', '.join(map(str, paths))} has a valid winner"
                     + (why if any(problem.best for problem in tuned) else "")
@@ -134,15 +134,19 @@ class Bundler:
     def _entry(self, problems: Sequence[ProblemResult]) -> Entry:
         variants: dict[Identity, Variant] = {}
         versions.check_arguments(problems)
-        unsolved = [p for p in self.left_out if versions.same_arguments(p, problems[0])]
+        failed = (p for p in self.left_out if _has_failures(p))
+        unsolved = [p for p in failed if versions.same_arguments(p, problems[0])]
         versions.check_reference([*problems, *unsolved])
         interface, rows = _common_interface(problems), []
         for hardware in dict.fromkeys(problem.device.hardware for problem in problems):
             alike = [problem for problem in problems if problem.device.hardware == hardware]
-            kept = pruning.choose(alike, *self._limits) if self._limits != (None, None) else None
             index = FailureIndex([*alike, *(p for p in unsolved if p.device.hardware == hardware)])
+            kept = self._kept(alike, index)
             audited = {c.identity: c for p in alike for c in p.candidates if c._is_audited}
-            intervals = self._intervals(alike, index, kept)
+            intervals = {
+                history.problem_key(each.problem): (each.candidate, interval)
+                for each, interval in self._assignments(alike, index, kept)
+            }
             for problem in alike:
                 choices = _choices(problem, kept, intervals.get(history.problem_key(problem)))
                 for rank, (each, interval, is_fallback) in enumerate(choices):
@@ -161,10 +165,20 @@ class Bundler:
         keyed = _keyed_scalars(interface, list(variants.values()), rows)
         return Entry(interface, tuple(variants.values()), tuple(rows), keyed)
 
-    def _intervals(
+    def _kept(self, problems: Sequence[ProblemResult], index: FailureIndex) -> set[Identity] | None:
+        """None without a limit. Each interval of a range must stay served, as each problem must."""
+        if self._limits == (None, None):
+            return None
+        intervals = (
+            replace(each.problem, candidates=(each.candidate, *each.alternatives), calls=0)
+            for each, _ in self._assignments(problems, index, None)
+        )
+        return pruning.choose([*problems, *intervals], *self._limits)
+
+    def _assignments(
         self, problems: Sequence[ProblemResult], index: FailureIndex, kept: set[Identity] | None
-    ) -> dict[str, tuple[Candidate, Interval]]:
-        """By the key of each problem in a range: the choice for the sizes around it."""
+    ) -> list[tuple[Assignment, Interval]]:
+        """For each problem in a range: the choice for the sizes around it."""
 
         def may_serve(size: str, problem: ProblemResult, candidate: Candidate) -> bool:
             return (
@@ -173,14 +187,12 @@ class Bundler:
                 and self._outdated_by(problem, candidate) is None
             )
 
-        return {
-            history.problem_key(problem): (candidate, Interval(sizes.size, first, last))
+        return [
+            (each, Interval(sizes.size, each.first, each.last))
             for sizes, inside in ranges_in(problems)
-            for problem, candidate, first, last in assign(
-                sizes.size, inside, functools.partial(may_serve, sizes.size)
-            )
-            if first < last
-        }
+            for each in assign(sizes.size, inside, functools.partial(may_serve, sizes.size))
+            if each.first < each.last
+        ]
 
     def _note_doubts(self, problem: ProblemResult, candidate: Candidate) -> None:
         """Records of format 1, which name no source, are from before there was an audit."""
@@ -237,6 +249,10 @@ class Bundler:
         arch = max(archs or [device.arch], key=targets.specificity)
         plan = store.get(candidate.plan_digest or "", Plan)
         return Variant(candidate.plan, candidate.config, plan, places, device.backend, arch)
+
+
+def _has_failures(problem: ProblemResult) -> bool:
+    return bool(problem._known_failures) or any(each.failed for each in problem.candidates)
 
 
 def _order(problem: ProblemResult) -> tuple[object, ...]:

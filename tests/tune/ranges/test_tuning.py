@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from tune.runs import OPS, command
+from tune.runs import OPS, command, copy_of_ops, edit
 
 import kernelrig as kr
 from kernelrig.tune.workers.device_worker import DeviceWorker
@@ -70,6 +70,25 @@ def test_with_fewer_variants_the_intervals_are_worked_out_again(best, tuned, tmp
     (plan,) = {each.candidate.plan for each in shipment.served}
     steps = kr.load(shipment.files[0]).steps
     assert all(steps.explain(best.zeros(n)).startswith(f"{plan}: in range") for n in (11, 39))
+
+
+@pytest.mark.parametrize("limit", [{"max_variants": 1}, {"max_loss": 0.05}])
+def test_a_variant_that_needs_multiples_does_not_displace_a_ranges_own(best, op, tmp_path, limit):
+    """Only the ends are timed, and both are even."""
+    path, shapes = tmp_path / "runs.db", [{"n": range(34, 41)}, {"n": 100}]
+    results = kr.tune.tune(op, shapes, device=best, plan=["wide", "even"], results=path)
+    assert [each.shape["n"] for each in results.problems] == [34, 40, 100]
+    steps = kr.load(kr.ship.ship(path, tmp_path / "ops.krig", **limit).files[0]).steps
+    assert steps.explain(best.zeros(37)).startswith("wide: in range")
+
+
+def test_a_size_where_nothing_ran_does_not_hold_on_to_an_older_reference(best, tmp_path):
+    path, file = tmp_path / "runs.db", copy_of_ops(tmp_path) / "steps.py"
+    words = "--plan", "even", "--device", best.id, "--results", path
+    assert command("tune", file, "--shape", "n=11", *words).status == 1
+    edit(file, "op.reference()(lambda x: 2 * x)", "op.reference()(lambda x: x + x)")
+    assert command("tune", file, "--shape", "n=12", *words).status == 0
+    assert [str(each) for each in kr.ship.ship(path, tmp_path / "ops.krig").left_out] == ["n=11"]
 
 
 def test_a_winner_that_may_serve_only_its_own_size_leaves_its_interval_to_the_next(

@@ -115,7 +115,11 @@ class RangeRounds:
         rest = finals.ranked(audits.applied_to([*(c for c in ranked if c not in leaders), *others]))
         self._unfit.update(each.identity for each in rest if is_fault(each))
         covered = [replace(c, coverage=coverages.pop(c.identity, None)) for c in (*leaders, *rest)]
-        digests = {c.plan_digest or "" for c in _timed_plans(covered) if c.finalist or c.coverage}
+        digests = {
+            each.plan_digest or ""
+            for each in _timed_plans(covered)
+            if each.finalist or each.coverage or self._multiple(each.plan_digest) > 1
+        }
         record = RangeRecord(self._sizes, setup.key, {d: self._tiles(d) for d in sorted(digests)})
         result = replace(result, candidates=tuple(covered), baseline=baseline, _range=record)
         return result._cut_short(max(self._totals.get(size, 0) - len(covered), 0))

@@ -22,10 +22,14 @@ from kernelrig.tune.storage.known_failures import FailureIndex
 
 
 class Assignment(NamedTuple):
-    """`candidate` of `problem` is the choice from `first` to `last`, which lie around its size."""
+    """`candidate` of `problem` is the choice from `first` to `last`, which lie around its size.
+
+    The `alternatives` could serve all the sizes that it does.
+    """
 
     problem: ProblemResult
     candidate: Candidate
+    alternatives: tuple[Candidate, ...]
     first: int
     last: int
 
@@ -61,7 +65,7 @@ def assign(
     tiles: defaultdict[str | None, Tiles] = defaultdict(Tiles)
     for problem in problems:
         tiles.update(problem._range.tiles.items() if problem._range else ())
-    chosen: list[tuple[ProblemResult, Candidate]] = []
+    chosen: list[tuple[ProblemResult, Candidate, tuple[Candidate, ...]]] = []
     samples: list[crossovers.Sample[Identity]] = []
     for problem in problems:
         usable = [
@@ -69,7 +73,9 @@ def assign(
         ]
         if usable:
             winner = min(usable, key=lambda each: tiles[each.plan_digest].multiple > 1)
-            chosen.append((problem, winner))
+            multiple = tiles[winner.plan_digest].multiple
+            fit = (c for c in usable if multiple % tiles[c.plan_digest].multiple == 0)
+            chosen.append((problem, winner, tuple(c for c in fit if c is not winner)))
             times_us = {each.identity: each.time_us or 0 for each in reversed(usable)}
             samples.append(crossovers.Sample(int(problem.values[size]), winner.identity, times_us))
     bounds = crossovers.intervals(samples, lambda identity: tiles[identity[0]])
