@@ -57,3 +57,17 @@ def test_a_plan_may_be_made_by_exec(best):
     op.plan()(scope["filling"])
     op.reference()(lambda n: [1] * n)
     assert kr.tune.check(op, {"n": 4}, device=best).problems[0].tally == "1 ok"
+
+
+def test_a_problem_that_constraints_leave_empty_does_not_end_the_run(best):
+    op = kr.Op("ones", args={"y": kr.Out("float32", "n")})
+    op.reference()(lambda n: [1.0] * n)
+    op.plan(lambda n, LEAST: n >= LEAST, lambda LEAST: LEAST > 0, LEAST=[16])(
+        lambda p, y, LEAST: p.fill(y, min(LEAST, 1))
+    )
+    small, large = kr.tune.check(op, [{"n": 4}, {"n": 20}], device=best).problems
+    assert (small.candidates, small.note) == ((), "the constraints of ones leave no configuration")
+    assert [each.status for each in large.candidates] == ["ok"]
+    for shapes, config in ([{"n": 4}], {}), ([{"n": 4}, {"n": 20}], {"LEAST": 0}):
+        with pytest.raises(kr.ArgumentError, match="leave no configuration"):
+            kr.tune.check(op, shapes, device=best, config=config)

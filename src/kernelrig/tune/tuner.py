@@ -15,7 +15,7 @@ from kernelrig.ops.op import Op, Problem
 from kernelrig.ops.pickling import pickled
 from kernelrig.ops.planner import PlanDevice
 from kernelrig.tune.budget import Budget
-from kernelrig.tune.op_target import OpTarget
+from kernelrig.tune.op_target import OpTarget, no_configuration
 from kernelrig.tune.options import Progress
 from kernelrig.tune.results import Candidate, ProblemResult, Revision
 from kernelrig.tune.rounds import after_screening, finals, guard_advice
@@ -99,6 +99,12 @@ class Tuner:
             self.done.append(replace(result, note="not reached within the budget"))
             return self.done[-1]
         state = self._state_of(op)
+        if not (spaces := state.target.spaces(problem.values)):
+            refusal = no_configuration(op, context.options.config)
+            if self.total == 1 or not state.target.spaces({}):  # no other problem can do better
+                raise refusal
+            self.done.append(replace(result, note=str(refusal)))
+            return self.done[-1]
         setup = self._setup(state, result)
         revision = Revision(MAKER, state.fingerprint, digest_of(setup.reference_plan))
         result = replace(result, _revision=revision, _source_digests=state.target.source_digests)
@@ -107,6 +113,7 @@ class Tuner:
         screening = Screening(
             context,
             state.target,
+            spaces,
             problem,
             setup,
             budget.share(shares),

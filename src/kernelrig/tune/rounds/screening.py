@@ -1,7 +1,7 @@
 """The first round for one problem: each candidate is traced, compiled, validated and timed."""
 
 import typing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
@@ -14,12 +14,13 @@ from kernelrig.ops.op import Problem
 from kernelrig.plan.executable import environment, failed_guard
 from kernelrig.tune import reproduce
 from kernelrig.tune.budget import Share
-from kernelrig.tune.op_target import OpTarget, no_configuration
+from kernelrig.tune.op_target import OpTarget
 from kernelrig.tune.plan_errors import PlanErrors, Stage
 from kernelrig.tune.results import Candidate
 from kernelrig.tune.rounds.context import RunContext
 from kernelrig.tune.rounds.schedule import Capacity, Schedule
 from kernelrig.tune.search import Point, Times
+from kernelrig.tune.space import Space
 from kernelrig.tune.workers.device_worker import DeviceWorker
 from kernelrig.tune.workers.messages import CompileFailure, Outcome, ProblemSetup
 from kernelrig.tune.workers.packed_function import Built
@@ -50,6 +51,7 @@ class Screening:
         self,
         context: RunContext,
         target: OpTarget,
+        spaces: Mapping[str, Space],
         problem: Problem,
         setup: ProblemSetup,
         share: Share,
@@ -62,8 +64,6 @@ class Screening:
     ) -> None:
         self._context, self._target, self._problem, self._setup = context, target, problem, setup
         options, workers = context.options, context.workers
-        if not (spaces := target.spaces(problem.values)):
-            raise no_configuration(problem.op, options.config)
         self._size = min(sum(space.size for space in spaces.values()), 2**62)
         self._total = min(self._size, options.limit or self._size)
         self._search = options.search_of(spaces, first, others)
