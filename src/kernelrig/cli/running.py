@@ -1,7 +1,6 @@
 """`kernelrig check`, `bench`, `tune` and `workload`."""
 
 import itertools
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -130,8 +129,9 @@ def check(
             timeout=timeout,
             progress=listener,
         )
+    statuses = [{each.status for each in p.candidates} - {"skipped"} for p in results.problems]
     is_warned = any(each.warnings for p in results.problems for each in p.candidates)
-    passed = all(_passed(p.candidates) for p in results.problems) and not (strict and is_warned)
+    passed = all(found == {"ok"} for found in statuses) and not (strict and is_warned)
     _finish(results, json=json, timed=False, passed=passed)
 
 
@@ -151,12 +151,7 @@ def _finish_compiled(entries: list[tuning.Compiled], *, json: bool) -> NoReturn:
         print_json({"problems": problems})
     else:
         tables.print_compiled(entries)
-    raise typer.Exit(0 if _passed(entries) else BAD_VERDICT)
-
-
-def _passed(candidates: Iterable[tuning.Candidate | tuning.Compiled]) -> bool:
-    """None failed, and not all were skipped."""
-    return {each.status for each in candidates} - {"skipped"} == {"ok"}
+    raise typer.Exit(0 if all(e.status in ("ok", "skipped") for e in entries) else BAD_VERDICT)
 
 
 @app.command(epilog="Example: kernelrig bench total.py --shape n=1000 --config BLOCK=128")

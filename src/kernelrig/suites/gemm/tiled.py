@@ -16,14 +16,18 @@ def _threads_fit(TILE_M: int, TILE_N: int, MICRO: int) -> bool:
     return max(64, TILE_M, TILE_N) <= TILE_M * TILE_N // MICRO**2 <= 256
 
 
-def _worth_trying(device: Any, T: str, TILE_M: int, TILE_N: int, TILE_K: int, k: int) -> bool:
+def _worth_trying(
+    device: Any, T: str, TILE_M: int, TILE_N: int, TILE_K: int, k: int, rows: int | None = None
+) -> bool:
     """Where other plans are far faster, a search would spend most of its time on this one.
 
     It asks for a size so that it prunes searches only, and `op.build` still takes any tile.
+    On a GPU it prunes only the linear layers, which have `rows`: scripts name `gemm`'s tiles.
     """
     if device.kind == "cpu":
         return (TILE_M, TILE_N, TILE_K) == (64, 64, 16)
-    return not (device.arch == "sm_90" and is_half(T)) or (TILE_M == TILE_N and TILE_K == 16)
+    is_outrun = rows is not None and device.arch == "sm_90" and is_half(T)
+    return not is_outrun or (TILE_M == TILE_N and TILE_K == 16)
 
 
 def _launch(p: Planner, product: Product, **config: int) -> None:
