@@ -55,4 +55,7 @@ def test_a_kernel_that_cuts_its_tiles_to_fit_the_device_has_waves_where_their_co
 def test_a_guard_on_multiples_of_the_size_is_noticed():
     assert tiles(lambda m, n, _: m, lambda m: m % 16 == 0).multiple == 16
     assert tiles(lambda m, n, _: m, lambda m: (m % 16 == 0) & (m % 6 == 0)).multiple == 48
+    assert tiles(lambda m, n, _: m, lambda m: m * 24 % 64 == 0).multiple == 8
+    assert tiles(lambda m, n, _: m, lambda m: m * 4096 % 64 == 0).multiple == 1
+    assert tiles(lambda m, n, _: m, lambda m: kr.cdiv(m, 64) % 2 == 0).multiple == 2
     assert tiles(lambda m, n, _: m, lambda m: m <= 16).multiple == 1

@@ -102,8 +102,16 @@ def multiple_of(plan: Plan, size: str, env: Values) -> int:
     for node in (node for guard in plan.guards for node in _nodes(guard)):
         if node.op == "%" and size in symbols_in(node.left):
             with contextlib.suppress(ArgumentError):
-                multiple = math.lcm(multiple, int(evaluate(node.right, env)) or 1)
+                multiple = math.lcm(multiple, _period(node, size, env))
     return multiple
+
+
+def _period(remainder: Node, size: str, env: Values) -> int:
+    """A factor of the size may do part of the dividing: `m * n % 64` has 4 where n is 16."""
+    divisor = int(evaluate(remainder.right, env)) or 1
+    factor, later = (int(evaluate(remainder.left, {**env, size: at})) for at in (1, divisor + 1))
+    is_proportional = later == factor * (divisor + 1)
+    return divisor // math.gcd(divisor, factor) if is_proportional else divisor
 
 
 def _nodes(term: Term) -> Iterator[Node]:
