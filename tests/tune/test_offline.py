@@ -134,6 +134,14 @@ def test_the_built_in_ops_pass_from_the_command_line(words, archs):
         assert {kernel["spill_nbytes"] for kernel in candidate["kernels"]} == {0}
 
 
+def test_gemm_takes_a_tile_of_its_first_release_on_hopper():
+    toolchains.require("sm_90")
+    shape = {"m": 256, "n": 256, "k": 256, "T": "bfloat16"}
+    tile = {"TILE_M": 64, "TILE_N": 128, "TILE_K": 8, "MICRO": 8}
+    (entry,) = compile_only(kr.suites.builtin("gemm"), "sm_90", shape, plan="tiled", config=tile)
+    assert entry.status == "ok"
+
+
 def test_a_plan_that_raises_for_some_configurations_fails_only_those():
     toolchains.require("sm_90")
     choosy = kr.Op("choosy", args={"y": kr.Out("float32", 1)})
@@ -145,12 +153,9 @@ def test_a_plan_that_raises_for_some_configurations_fails_only_those():
         compile_only(choosy, "sm_90", config={"V": 0})
 
 
-def test_constraints_that_leave_nothing_are_an_error():
-    with pytest.raises(kr.ArgumentError, match="gather leave no configuration with ITEMS=3"):
-        compile_only(op, "sm_90", {"n": 2}, plan="fits", config={"ITEMS": 3})
-
-
-def test_the_command_fails_if_every_configuration_is_skipped():
-    words = "--plan", "fits", "--config", "ITEMS=5", "--compile-only", "--arch", "sm_90", "--json"
-    finished = command("check", __file__, *words)
-    assert (finished.status, [each["status"] for each in finished.candidates]) == (1, ["skipped"])
+@pytest.mark.parametrize(("n", "why"), [(8, "was skipped"), (2, "is excluded by a constraint")])
+def test_the_command_warns_if_it_checked_nothing(n, why):
+    words = "--plan", "fits", "--config", "ITEMS=5", "--compile-only", "--arch", "sm_90"
+    finished = command("check", __file__, "--shape", f"n={n}", *words)
+    assert finished.status == 0
+    assert f"nothing was checked, as every configuration {why}" in finished.stderr

@@ -151,6 +151,9 @@ def _finish_compiled(entries: list[tuning.Compiled], *, json: bool) -> NoReturn:
         print_json({"problems": problems})
     else:
         tables.print_compiled(entries)
+    if all(entry.status == "skipped" for entry in entries):
+        why = "was skipped" if entries else "is excluded by a constraint"
+        complain(f"warning: nothing was checked, as every configuration {why}")
     raise typer.Exit(0 if all(e.status in ("ok", "skipped") for e in entries) else BAD_VERDICT)
 
 

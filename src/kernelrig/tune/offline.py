@@ -27,7 +27,7 @@ from kernelrig.ops.triton.advice import warn_of_missing_guards
 from kernelrig.plan.interface import Interface
 from kernelrig.plan.model import LaunchStep
 from kernelrig.plan.terms import Value, Values
-from kernelrig.tune.op_target import OpTarget, no_configuration
+from kernelrig.tune.op_target import OpTarget
 from kernelrig.tune.options import DEFAULT_TIMEOUT_S, names_of
 from kernelrig.tune.plan_errors import PlanErrors
 from kernelrig.tune.results import Status
@@ -73,8 +73,7 @@ def compile_only(
         device = PlanDevice(targets.backend_of(arch), arch, "gpu")
         target = OpTarget(op, device, names_of(plan), fixed)
         problems += ((given, [*_trace(target, arch, given)]) for given in _statics(op, listed))
-    if not (entries := [entry for _, traced in problems for entry in traced]):
-        raise no_configuration(op, fixed)
+    entries = [entry for _, traced in problems for entry in traced]
     with _compiler() as compile:
         units = [unit for _, trace in entries if trace for unit in trace.units]
         # One unit of each architecture goes first, so that a mistyped one fails early.

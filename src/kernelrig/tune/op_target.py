@@ -5,13 +5,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from kernelrig.errors import ArgumentError
 from kernelrig.ops.fingerprint import MAKER, fingerprint
 from kernelrig.ops.op import Op
 from kernelrig.ops.planner import PlanDevice
 from kernelrig.ops.tracing import Algorithm, Trace, Tracer, suited
 from kernelrig.plan.terms import Value, Values, as_listed
-from kernelrig.tune.results import format_values
 from kernelrig.tune.search import Point
 from kernelrig.tune.space import Space
 from kernelrig.tune.workers.packed_function import PackedFunction
@@ -24,11 +22,6 @@ def chosen_algorithms(op: Op, plans: Sequence[str], config: Values) -> list[Algo
     if not fitting:
         max(algorithms, key=lambda a: len(config.keys() & a.tunables.keys())).check_config(config)
     return fitting
-
-
-def no_configuration(op: Op, config: Values) -> ArgumentError:
-    pinned = f" with {format_values(config)}" if config else ""
-    return ArgumentError(f"the constraints of {op.name} leave no configuration{pinned}")
 
 
 class OpTarget:

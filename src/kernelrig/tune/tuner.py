@@ -8,16 +8,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kernelrig.abi.signature import digest_of
-from kernelrig.errors import CompileError, DeviceMemoryError
+from kernelrig.errors import ArgumentError, CompileError, DeviceMemoryError
 from kernelrig.ops.building import Build, BuiltPlan
 from kernelrig.ops.fingerprint import MAKER
 from kernelrig.ops.op import Op, Problem
 from kernelrig.ops.pickling import pickled
 from kernelrig.ops.planner import PlanDevice
 from kernelrig.tune.budget import Budget
-from kernelrig.tune.op_target import OpTarget, no_configuration
+from kernelrig.tune.op_target import OpTarget
 from kernelrig.tune.options import Progress
-from kernelrig.tune.results import Candidate, ProblemResult, Revision
+from kernelrig.tune.results import Candidate, ProblemResult, Revision, format_values
 from kernelrig.tune.rounds import after_screening, finals, guard_advice
 from kernelrig.tune.rounds.after_screening import Screened
 from kernelrig.tune.rounds.context import RunContext
@@ -100,10 +100,11 @@ class Tuner:
             return self.done[-1]
         state = self._state_of(op)
         if not (spaces := state.target.spaces(problem.values)):
-            refusal = no_configuration(op, context.options.config)
+            pinned = f" with {format_values(config)}" if (config := context.options.config) else ""
+            note = f"the constraints of {op.name} leave no configuration{pinned}"
             if self.total == 1 or not state.target.spaces({}):  # no other problem can do better
-                raise refusal
-            self.done.append(replace(result, note=str(refusal)))
+                raise ArgumentError(note)
+            self.done.append(replace(result, note=note))
             return self.done[-1]
         setup = self._setup(state, result)
         revision = Revision(MAKER, state.fingerprint, digest_of(setup.reference_plan))
