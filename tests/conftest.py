@@ -49,12 +49,15 @@ def capture(torch):
     """`with capture() as graph:` has torch capture a graph, which only this thread can invalidate.
 
     Once a test has used JAX, a thread of JAX's polls its streams every five seconds. In torch's
-    default mode, that would invalidate any capture that is under way.
+    default mode, that would invalidate any capture that is under way. So would destroying an
+    earlier graph, as `as graph` does to the one that had the name: hence they are all kept.
     """
+    graphs = []
 
     @contextlib.contextmanager
     def capturing():
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+        graphs.append(graph := torch.cuda.CUDAGraph())
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
             yield graph
 
     return capturing
