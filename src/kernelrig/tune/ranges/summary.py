@@ -24,7 +24,8 @@ from kernelrig.tune.storage.known_failures import FailureIndex
 class Assignment(NamedTuple):
     """`candidate` of `problem` is the choice from `first` to `last`, which lie around its size.
 
-    The `alternatives` could serve all the sizes that it does.
+    The `alternatives` need no multiples that it does not. Their other guards, such as `m <= 16`,
+    are known to hold only at the problem's own size.
     """
 
     problem: ProblemResult
